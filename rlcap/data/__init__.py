@@ -1,0 +1,1 @@
+"""Source formats, photos, the tokenizer, the vocabulary and the Arrow store."""

@@ -1,0 +1,152 @@
+"""The prepared dataset: one memory-mapped Arrow table with a row for each photo."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlcap.data.tokenizer import Unit, tokenize
+from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, vocabulary_size
+from rlcap.errors import UserError
+from rlcap.storage import Folder, Kind, PathLike
+
+DATASET = Kind("dataset", version=1)
+TABLE = "dataset.arrow"
+SPLITS = ("train", "val", "test", "unused")
+
+_CHUNK = 1024  # rows of features in memory at once
+
+
+class Dataset:
+    """A prepared dataset. Its training photos come first, so their rows are 0..training_size-1."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.folder = Folder.at(path)
+        self.folder.read_manifest(DATASET)
+        if not self.folder.has(TABLE):
+            raise UserError(f"{self.folder} is unfinished. Run its `rlcap prepare` command again.")
+        try:
+            self.table = pa.ipc.open_file(self.folder.open(TABLE)).get_batch(0)
+        except pa.ArrowInvalid as error:
+            raise UserError(
+                f"{self.folder}/{TABLE} is damaged ({error}). Delete it and prepare it again."
+            ) from error
+        about = json.loads(self.table.schema.metadata[b"rlcap"])
+        self.encoder: str = about["encoder"]
+        self.unit: Unit = about["unit"]
+        self.fingerprint: str = about["fingerprint"]
+        self.words: list[str] = about["words"]
+        self.counts: list[int] = about["counts"]
+        self.moments: dict[str, list[float]] = about["moments"]
+        self.vectors = self._features("vector", about["vector_shape"])
+        self.grids = self._features("grid", about["grid_shape"])
+        self._splits = self.table["split"].to_numpy(zero_copy_only=False)
+        self.training_size = int((self._splits == "train").sum())
+
+    def _features(self, column: str, shape: list[int]) -> np.ndarray:
+        return self.table[column].values.to_numpy().reshape(-1, *shape)
+
+    def rows(self, split: str) -> np.ndarray:
+        rows = np.flatnonzero(self._splits == split)
+        if not len(rows):
+            present = ", ".join(name for name in SPLITS if name in self._splits)
+            raise UserError(f"{self.folder} has no photos in split {split!r}. It has: {present}.")
+        return rows
+
+    def column(self, name: str, rows: np.ndarray) -> list[Any]:
+        """The `id`, `path` or `references` of some rows."""
+        return self.table[name].take(rows).to_pylist()
+
+    def vocabulary(self, min_count: int | None = None) -> Vocabulary:
+        words = [*SPECIAL_WORDS, *self.words]
+        return Vocabulary(words[: vocabulary_size(self.counts, min_count)], self.unit)
+
+    def training_captions(self) -> list[str]:
+        return self.table["references"][: self.training_size].flatten().to_pylist()
+
+    def training_tokens(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Word ids end to end, where each caption starts in them, and each photo's first caption.
+
+        Every training word has an id, also those too rare for a model's vocabulary.
+        """
+        photos = self.table["tokens"][: self.training_size]
+        captions = photos.flatten()
+        return captions.flatten().to_numpy(), captions.offsets.to_numpy(), photos.offsets.to_numpy()
+
+
+def write_dataset(
+    folder: Folder,
+    columns: Mapping[str, Sequence[Any]],
+    vectors: np.ndarray,
+    grids: np.ndarray,
+    encoder: str,
+    unit: Unit,
+) -> None:
+    """Writes the table into a claimed folder, replacing any earlier one in a single step.
+
+    `columns` has `id`, `path`, `split`, `references` and `digest` (of the photo's content), with
+    the training photos first. `vectors` [I, F] and `grids` [I, N, C] are float16, and stream to
+    the file if they are memory maps.
+    """
+    training_size = columns["split"].count("train")
+    if set(columns["split"][:training_size]) != {"train"}:
+        raise ValueError("The training photos must come first.")
+    tokens, words, counts = _number_words(columns["references"], training_size, unit)
+    content = [encoder, unit, *(columns[name] for name in ("digest", "split", "references"))]
+    about = {
+        "encoder": encoder,
+        "unit": unit,
+        "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest(),
+        "words": words,
+        "counts": counts,
+        "vector_shape": vectors.shape[1:],
+        "grid_shape": grids.shape[1:],
+        "moments": _moments("vector", vectors[:training_size])
+        | _moments("grid", grids[:training_size]),
+    }
+    table = pa.record_batch(
+        {**columns, "tokens": tokens, "vector": _flat(vectors), "grid": _flat(grids)},
+        metadata={"rlcap": json.dumps(about)},
+    )
+    # One record batch keeps each feature column contiguous, so numpy indexes the file in place.
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True)
+    with folder.create(TABLE) as file, pa.ipc.new_file(file, table.schema, options=options) as out:
+        out.write_batch(table)
+
+
+def _number_words(
+    references: Sequence[Sequence[str]], training_size: int, unit: Unit
+) -> tuple[pa.Array, list[str], list[int]]:
+    """The training captions as ids (null for other photos), their words, and each word's count."""
+    offsets = np.cumsum([0, *map(len, references[:training_size])], dtype=np.int32)
+    captions = tokenize(list(chain.from_iterable(references[:training_size])), unit)
+    counts = Counter(chain.from_iterable(captions))
+    words = sorted(counts, key=lambda word: (-counts[word], word))
+    ids = {word: index for index, word in enumerate(words, len(SPECIAL_WORDS))}
+    numbered = pa.array([[ids[word] for word in row] for row in captions], pa.list_(pa.int32()))
+    training = pa.ListArray.from_arrays(offsets, numbered)
+    tokens = pa.concat_arrays([training, pa.nulls(len(references) - training_size, training.type)])
+    return tokens, words, [counts[word] for word in words]
+
+
+def _moments(name: str, features: np.ndarray) -> dict[str, list[float]]:
+    """The mean and the scale that standardise each channel, which is the last axis."""
+    channels = features.shape[-1]
+    sums = np.zeros((2, channels))
+    for start in range(0, len(features), _CHUNK):
+        chunk = features[start : start + _CHUNK].reshape(-1, channels).astype(np.float64)
+        sums += chunk.sum(axis=0), np.square(chunk).sum(axis=0)
+    mean, mean_square = sums / (features.size / channels)
+    variance = np.maximum(mean_square - mean**2, 0)
+    # The floor keeps a channel that is nearly dead in training from blowing up on a new photo.
+    scale = np.sqrt(variance + 0.01 * variance.mean() + 1e-6)
+    return {f"{name}_mean": mean.tolist(), f"{name}_scale": scale.tolist()}
+
+
+def _flat(features: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(features.reshape(-1), features[0].size)

@@ -1,0 +1,1 @@
+"""Caption metrics. Imports neither torch nor Ray."""

@@ -1,0 +1,1 @@
+"""The encoder, the generator, the discriminator and decoding. Imports no Ray."""

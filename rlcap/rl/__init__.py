@@ -1,0 +1,1 @@
+"""Rewards, rollouts, estimators and losses, as functions on tensors. Imports no Ray."""
