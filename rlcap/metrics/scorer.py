@@ -1,0 +1,102 @@
+"""Scores captions against references that are tokenized and indexed once."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, count
+
+import numpy as np
+
+from rlcap.data.tokenizer import Unit, tokenize
+from rlcap.errors import UserError
+from rlcap.metrics.bleu import bleu, bleu_counts
+from rlcap.metrics.cider import Cider
+from rlcap.metrics.diversity import diversity
+from rlcap.metrics.ngrams import NgramIndex
+from rlcap.metrics.ragged import Ragged, lengths_of, offsets_of
+from rlcap.metrics.rouge import rouge_l
+
+METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
+
+logger = logging.getLogger(__name__)
+
+
+def metrics_of(totals: np.ndarray) -> np.ndarray:
+    """[..., S] statistics of one image, or summed over many -> [..., 6] values of `METRICS`."""
+    counts, sums, images = np.split(totals, [-3, -1], axis=-1)
+    return np.concatenate([bleu(counts), sums / images], axis=-1)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    statistics: np.ndarray  # [I, S]: BLEU's counts, ROUGE-L, CIDEr, and 1 to count the images
+    diversity: dict[str, float]
+
+    def summary(self) -> dict[str, float]:
+        values = metrics_of(self.statistics.sum(axis=0)).tolist()
+        return dict(zip(METRICS, values, strict=True)) | self.diversity
+
+
+class Scorer:
+    """`references[i]` holds the captions of image i. `training_captions` adds the figure `novel`."""
+
+    def __init__(
+        self,
+        references: Sequence[Sequence[str]],
+        unit: Unit = "word",
+        training_captions: Sequence[str] | None = None,
+    ) -> None:
+        sizes = lengths_of(references)
+        if not len(sizes):
+            raise UserError("There are no images to score. Choose a split that has some.")
+        if not sizes.all():
+            raise UserError(f"The image at position {sizes.argmin()} has no reference. Add one.")
+        if len(sizes) == 1:
+            logger.warning(
+                "CIDEr over a single image is always 0: it gives no weight to an n-gram that "
+                "every image has. Score the whole split at once, and ask for per-image scores."
+            )
+        self._unit = unit
+        self._references = tokenize(list(chain.from_iterable(references)), unit)
+        self._ids: dict[str, int] = {}
+        self._index = NgramIndex(_encode(self._references, self._ids), offsets_of(sizes))
+        self._cider = Cider(self._index)
+        self._training = None
+        if training_captions is not None:
+            self._training = set(map(" ".join, tokenize(training_captions, unit)))
+
+    def score(self, captions: Sequence[str]) -> dict[str, float]:
+        """The metrics and the diversity figures of one caption for each image, in order."""
+        return self.measure(captions).summary()
+
+    def measure(self, captions: Sequence[str]) -> Measurement:
+        images = np.arange(len(self._index.sizes))
+        if len(captions) != len(images):
+            raise UserError(
+                f"Got {len(captions)} captions for {len(images)} images. Give one each."
+            )
+        tokens = tokenize(captions, self._unit)
+        words = _encode(tokens, self._ids.copy())
+        overlaps = self._index.overlaps(images, words)
+        statistics = [
+            bleu_counts(self._index, words.lengths, overlaps),
+            rouge_l(tokens, self._references, self._index.image_offsets),
+            self._cider(images, words.lengths, overlaps),
+            np.ones(len(images)),
+        ]
+        return Measurement(np.column_stack(statistics), diversity(tokens, self._training))
+
+
+def _encode(captions: list[list[str]], ids: dict[str, int]) -> Ragged:
+    """The ids of the captions' words. New words are added to `ids`.
+
+    A token such as "1 1/2" holds a no-break space. pycocoevalcap's BLEU and CIDEr split it into
+    words there, and its ROUGE-L does not.
+    """
+    distinct: dict[str, int] = defaultdict(count().__next__)
+    tokens = np.fromiter(map(distinct.__getitem__, chain.from_iterable(captions)), int)
+    pieces = [token.split() for token in distinct]
+    words = [ids.setdefault(word, len(ids)) for word in chain.from_iterable(pieces)]
+    spelled = Ragged.from_lengths(np.array(words, int), lengths_of(pieces)).take(tokens)
+    return Ragged(spelled.values, spelled.offsets[offsets_of(lengths_of(captions))])

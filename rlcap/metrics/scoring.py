@@ -1,0 +1,81 @@
+"""Scores any system's captions: the function behind `rlcap.score` and `rlcap score`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rlcap.data.tokenizer import Unit
+from rlcap.errors import UserError
+from rlcap.metrics import significance
+from rlcap.metrics.inputs import CaptionSet, Source, read_captions, read_results, some
+from rlcap.metrics.scorer import METRICS, Scorer, metrics_of
+
+__all__ = ["METRICS", "Scorer", "score"]
+
+
+def score(
+    results: Source,
+    references: Source,
+    *,
+    unit: Unit = "word",
+    training_captions: Source | None = None,
+    baseline: Source | None = None,
+    resamples: int = 1000,
+    per_image: bool = False,
+) -> dict[str, Any]:
+    """pycocoevalcap's metrics under its keys, with diversity figures and confidence intervals.
+
+    Args:
+        results: One caption for each image to score. Like the other sources, it is the path of a
+            file in COCO's formats, the loaded value of one, or a mapping from image ids.
+        references: The human captions. Images without a result are left out.
+        unit: "character" for scripts written without spaces.
+        training_captions: Adds `novel`. A plain list of captions will do.
+        baseline: Another system's results for the same images. Adds `comparison`, a paired test.
+        resamples: How many the intervals and the test rest on. 0 leaves `intervals` out.
+        per_image: Adds `per_image`, a list with each image's id, caption and scores.
+    """
+    if resamples < (0 if baseline is None else 1):
+        raise UserError(f"Cannot resample {resamples} times. Ask for 1000 resamples, say.")
+    truth = read_captions(references, "references")
+    ours = read_results(results, "results", truth)
+    theirs = None if baseline is None else _read_baseline(baseline, ours, truth)
+    # A fixed order makes the resampling independent of the files'. Length first sorts numbers.
+    images = sorted(ours.images, key=lambda image: (len(image), image))
+    captions = [ours.images[image][0] for image in images]
+
+    scorer = Scorer([truth.images[image] for image in images], unit, _texts(training_captions))
+    measured = scorer.measure(captions)
+    scores: dict[str, Any] = measured.summary()
+    scores |= {"images": len(images), "reference_images": len(truth.images)}
+    if resamples:
+        scores["intervals"] = significance.intervals(measured.statistics, resamples)
+    if theirs is not None:
+        other = scorer.measure([theirs.images[image][0] for image in images])
+        scores["comparison"] = significance.compare(
+            measured.statistics, other.statistics, resamples
+        )
+    if per_image:
+        rows = metrics_of(measured.statistics).tolist()
+        scores["per_image"] = [
+            {"image_id": image, "caption": caption, **dict(zip(METRICS, row, strict=True))}
+            for image, caption, row in zip(images, captions, rows, strict=True)
+        ]
+    return scores
+
+
+def _read_baseline(source: Source, results: CaptionSet, references: CaptionSet) -> CaptionSet:
+    baseline = read_results(source, "baseline", references)
+    if unpaired := sorted(results.images.keys() ^ baseline.images.keys()):
+        raise UserError(
+            f"A paired test needs the same images in {results.name} and {baseline.name}, but only "
+            f"one of them has {some(unpaired)}. Keep the images that both have."
+        )
+    return baseline
+
+
+def _texts(source: Source | None) -> Sequence[str] | None:
+    if source is None:
+        return None
+    if isinstance(source, list | tuple) and all(isinstance(item, str) for item in source):
+        return source
+    return read_captions(source, "training captions").all_captions()
