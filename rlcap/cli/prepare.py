@@ -1,8 +1,60 @@
+import json
+from typing import Any
+
 import click
 
-from rlcap.cli.command import Command
+from rlcap.cli.command import Command, json_option
 
 
 @click.command(cls=Command)
-def prepare() -> None:
-    raise NotImplementedError
+@click.argument("source")
+@click.option("--out", required=True, metavar="DATA", help="The dataset's folder.")
+@click.option("--images", metavar="DIR", help="The photos' folder, if it is not with the captions.")
+@click.option(
+    "--encoder",
+    default="dinov2",
+    show_default=True,
+    metavar="NAME",
+    help="dinov2, vgg16, any timm name, or the path of a folder of timm weights.",
+)
+@click.option(
+    "--unit",
+    type=click.Choice(["word", "character"]),
+    default="word",
+    show_default=True,
+    help="What a token is. Choose character for scripts without spaces.",
+)
+@click.option("--image-column", metavar="NAME", help="A table's column of file names.")
+@click.option(
+    "--caption-column",
+    "caption_columns",
+    multiple=True,
+    metavar="NAME",
+    help="A table's column of captions. May be repeated.",
+)
+@click.option("--split-column", metavar="NAME", help="A table's column of train, val and test.")
+@click.option(
+    "--subset",
+    type=click.IntRange(min=1),
+    nargs=2,
+    metavar="TRAIN VAL",
+    help="Keep only so many training and validation photos. The paper's COCO is 32000 8000.",
+)
+@click.option(
+    "--max-skipped",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Stop if more photos than this are missing or broken.  [default: 10, or 2%]",
+)
+@json_option
+def prepare(source: str, out: str, as_json: bool, **options: Any) -> None:
+    """Build a dataset from photos and their captions.
+
+    SOURCE is a folder, a caption file, or a name: scenes (drawn by rlcap), flickr8k or coco
+    (downloaded). The same command again resumes, and encodes only new or changed photos.
+    """
+    from rlcap import preparation
+    from rlcap.data.summary import describe
+
+    summary = preparation.prepare(source, out, **options)
+    click.echo(json.dumps(summary) if as_json else describe(summary))

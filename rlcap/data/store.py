@@ -19,7 +19,7 @@ DATASET = Kind("dataset", version=1)
 TABLE = "dataset.arrow"
 SPLITS = ("train", "val", "test", "unused")
 
-_CHUNK = 1024  # rows of features in memory at once
+_CHUNK = 64  # rows of features in memory at once
 
 
 class Dataset:

@@ -7,16 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rlcap.models.encoder_names import encoder_name
 from rlcap.models.features import Features
 from rlcap.models.hardware import compute_dtype
 
-ALIASES = {"vgg16": "vgg16.tv_in1k", "dinov2": "vit_small_patch14_dinov2.lvd142m"}
 GRID_SIDE = 6
-
-
-def encoder_name(name: str) -> str:
-    """The timm name that datasets and models record, the same however the user spelled it."""
-    return ALIASES.get(name, name.removeprefix("timm/"))
 
 
 class Encoder:

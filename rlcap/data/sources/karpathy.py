@@ -1,0 +1,21 @@
+"""Karpathy's `dataset_*.json`: a list of images, each with its split and its sentences."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rlcap.data.records import Record
+from rlcap.data.sources.fields import objects, text_field
+from rlcap.data.splits import split_named
+
+
+def read_karpathy(document: dict[str, Any], file: Path) -> Iterator[Record]:
+    for where, image in objects(document, "images", str(file)):
+        # Its `filepath` is left out: COCO's names are unique, and users arrange the folders freely.
+        photo = text_field(image, "filename", where)
+        split = split_named(text_field(image, "split", where), where)
+        id_ = text_field(image, "cocoid", where) if "cocoid" in image else None
+        sentences = objects(image, "sentences", where)
+        captions = [text_field(sentence, "raw", place) for place, sentence in sentences]
+        for caption in captions or [""]:
+            yield Record(photo, caption, where, split, id_)

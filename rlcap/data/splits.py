@@ -1,0 +1,129 @@
+"""Which photos train, validate and test.
+
+Every choice goes by the digest of a photo's content. So it is the same on every machine and for
+every source format, and identical photos stay together.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from rlcap.data.records import Photo
+from rlcap.errors import UserError
+
+HELD_OUT = "val+test"
+"""The split of COCO's validation photos, which are halved because its test captions are secret."""
+
+_SHARE = 0.1  # of the photos, in each of the val and test splits that rlcap makes
+_NAMES = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    "unused": "unused",
+}
+
+
+def split_named(name: str, where: str) -> str:
+    """The split that a cell or a field means."""
+    try:
+        return _NAMES[name.strip().lower()]
+    except KeyError:
+        raise UserError(
+            f"{where}: the split is {name!r}. Write train, val, test or unused."
+        ) from None
+
+
+def split_in_path(path: PurePath) -> str | None:
+    """The split that a path such as `val2017/` or `data/captions_train.csv` names, if just one."""
+    named = {_NAMES[word] for word in re.findall("[a-z]+", str(path).lower()) if word in _NAMES}
+    return named.pop() if len(named) == 1 else None
+
+
+def assign_splits(photos: Sequence[Photo]) -> tuple[list[Photo], list[str]]:
+    """Keeps the given splits and makes those that are missing. Also returns what it did."""
+    given = {photo.split for photo in photos}
+    notes = []
+    if given == {None}:
+        photos = _carve(photos, None, ["val", "test"])
+        notes.append("The source has no splits: about 10% each became val and test.")
+    elif "train" not in given:
+        raise UserError("No usable photo is in split train. Give some photos that split.")
+    elif HELD_OUT in given:
+        photos = _halve(photos)
+        notes.append("COCO has no test captions: half of its val photos became test.")
+    elif "val" not in given:
+        photos = _carve(photos, "train", ["val"])
+        notes.append("The source has no val split: about 10% of train became val.")
+    return list(photos), notes
+
+
+def take_subset(photos: Sequence[Photo], train: int, val: int) -> list[Photo]:
+    """That many distinct photos of train and of val, and all of test.
+
+    Train makes up what val lacks: COCO 2017 has fewer val photos than the paper used.
+    """
+    training, validating = _ranked(photos, "train"), _ranked(photos, "val")[:val]
+    lacking = val - len(validating)
+    if min(train, val) < 1 or train + lacking > len(training):
+        raise UserError(
+            f"A subset of {train:,} training and {val:,} validation photos cannot be taken from "
+            f"{len(training):,} and {len(_ranked(photos, 'val')):,}. Change --subset."
+        )
+    moves = {("train", digest): "train" for digest in training[lacking : lacking + train]}
+    moves |= {("train", digest): "val" for digest in training[:lacking]}
+    moves |= {("val", digest): "val" for digest in validating}
+    return [
+        photo._replace(split=moves.get((str(photo.split), photo.digest), photo.split))
+        for photo in photos
+        if photo.split == "test" or (photo.split, photo.digest) in moves
+    ]
+
+
+def leaks(photos: Sequence[Photo]) -> list[list[Photo]]:
+    """The groups of identical photos that are in more than one of train, val and test."""
+    copies = defaultdict(list)
+    for photo in photos:
+        if photo.split != "unused":
+            copies[photo.digest].append(photo)
+    return [group for group in copies.values() if len({photo.split for photo in group}) > 1]
+
+
+def _carve(photos: Sequence[Photo], pool: str | None, splits: list[str]) -> list[Photo]:
+    """Gives each of `splits` its share of the pool, and train the rest.
+
+    A photo's digest alone decides, so adding photos moves none, unless a split would be empty.
+    """
+    digests = _ranked(photos, pool, at_least=len(splits) + 1)
+    members: dict[str, list[str]] = {split: [] for split in ("train", *splits)}
+    for digest in digests:
+        slot = int(int(digest[:8], 16) / 16**8 / _SHARE)
+        members[splits[slot] if slot < len(splits) else "train"].append(digest)
+    for group in members.values():
+        if not group:
+            group.append(max(members.values(), key=len).pop())
+    return _move(photos, pool, members)
+
+
+def _halve(photos: Sequence[Photo]) -> list[Photo]:
+    digests = _ranked(photos, HELD_OUT, at_least=2)
+    half = len(digests) // 2
+    return _move(photos, HELD_OUT, {"val": digests[:half], "test": digests[half:]})
+
+
+def _ranked(photos: Sequence[Photo], split: str | None, at_least: int = 0) -> list[str]:
+    digests = sorted({photo.digest for photo in photos if photo.split == split})
+    if len(digests) < at_least:
+        raise UserError(
+            f"Dividing {f'split {split}' if split else 'the source'} takes at least {at_least} "
+            f"different photos, and it has {len(digests)}. Add photos."
+        )
+    return digests
+
+
+def _move(photos: Sequence[Photo], pool: str | None, members: dict[str, list[str]]) -> list[Photo]:
+    homes = {digest: split for split, digests in members.items() for digest in digests}
+    return [
+        photo._replace(split=homes[photo.digest]) if photo.split == pool else photo
+        for photo in photos
+    ]
