@@ -48,6 +48,9 @@ _DIVERSITY = {
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Write each image's scores to this JSON file.",
 )
+@click.option(
+    "--official", is_flag=True, help="Run pycocoevalcap itself and add METEOR. Needs Java."
+)
 @json_option
 def score(
     results: Path, references: Path, per_image: Path | None, as_json: bool, **options: Any

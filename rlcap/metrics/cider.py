@@ -1,4 +1,4 @@
-"""CIDEr-D (Vedantam et al. 2015), which pycocoevalcap reports as CIDEr: the metric and the reward."""
+"""CIDEr-D (Vedantam et al. 2015) as a metric, which pycocoevalcap calls CIDEr, and as a reward."""
 
 import numpy as np
 

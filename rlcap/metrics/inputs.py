@@ -4,10 +4,11 @@ import json
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rlcap.data.tokenizer import MAX_CHARACTERS
 from rlcap.errors import UserError
@@ -23,6 +24,7 @@ class CaptionSet:
 
     name: str  # what messages call it: its file, or its role
     images: dict[str, list[str]]
+    ids: dict[str, int | str]  # each id as it was given
 
     def all_captions(self) -> list[str]:
         return [caption for captions in self.images.values() for caption in captions]
@@ -32,7 +34,7 @@ def read_captions(source: Source, role: str) -> CaptionSet:
     name, value = f"the {role}", source
     if isinstance(source, str | PathLike):
         name, value = str(source), _load(Path(source))
-    images: dict[str, list[str]] = {}
+    captions: dict[int | str, list[str]] = {}
     for image_id, caption in _pairs(value, name):
         if not isinstance(caption, str):
             raise UserError(
@@ -44,10 +46,13 @@ def read_captions(source: Source, role: str) -> CaptionSet:
                 f"In {name}, a caption of image {image_id!r} has {len(caption):,} characters. "
                 f"Shorten it to {MAX_CHARACTERS:,} or fewer."
             )
-        images.setdefault(_key(image_id, name), []).append(caption)
-    if not images:
+        captions.setdefault(_checked(image_id, name), []).append(caption)
+    if not captions:
         raise UserError(f"There are no captions in {name}. Give a split that has some.")
-    return CaptionSet(name, images)
+    images: dict[str, list[str]] = {}
+    for image_id, group in captions.items():
+        images.setdefault(str(image_id), []).extend(group)
+    return CaptionSet(name, images, {str(image_id): image_id for image_id in captions})
 
 
 def read_results(source: Source, role: str, references: CaptionSet) -> CaptionSet:
@@ -106,7 +111,8 @@ def _pairs(value: Any, name: str) -> Iterator[tuple[Any, Any]]:
         value = value.get("annotations")
     if not isinstance(value, list | tuple):
         raise UserError(
-            f'Found no captions in {name}. Give a list of entries like {_ENTRY}, alone or under "annotations".'
+            f"Found no captions in {name}. "
+            f'Give a list of entries like {_ENTRY}, alone or under "annotations".'
         )
     for number, entry in enumerate(value, 1):
         try:
@@ -124,11 +130,12 @@ def _flatten(items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
             yield image_id, caption
 
 
-def _key(image_id: Any, name: str) -> str:
-    if isinstance(image_id, str | int | Integral) and not isinstance(image_id, bool):
-        return str(image_id)
-    if isinstance(image_id, float) and image_id.is_integer():  # as data frames write whole numbers
-        return str(int(image_id))
+def _checked(image_id: Any, name: str) -> int | str:
+    if type(image_id) is int or isinstance(image_id, str):
+        return image_id
+    # numpy has integers of its own, and data frames write 42 as 42.0.
+    if isinstance(image_id, np.integer | float) and image_id.is_integer():
+        return int(image_id)
     raise UserError(
         f"In {name}, {reprlib.repr(image_id)} is not an image id. Use a whole number or text."
     )

@@ -84,7 +84,7 @@ class Postings:
 
 
 class NgramIndex:
-    """The 1- to 4-grams of references. Image i owns references `image_offsets[i]` up to the next."""
+    """The 1- to 4-grams of references. Those of image i start at `image_offsets[i]`."""
 
     def __init__(self, references: Ragged, image_offsets: np.ndarray) -> None:
         self.image_offsets = image_offsets

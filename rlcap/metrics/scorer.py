@@ -39,7 +39,7 @@ class Measurement:
 
 
 class Scorer:
-    """`references[i]` holds the captions of image i. `training_captions` adds the figure `novel`."""
+    """`references[i]` holds the captions of image i. `training_captions` adds `novel`."""
 
     def __init__(
         self,

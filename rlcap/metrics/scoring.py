@@ -7,6 +7,8 @@ from rlcap.data.tokenizer import Unit
 from rlcap.errors import UserError
 from rlcap.metrics import significance
 from rlcap.metrics.inputs import CaptionSet, Source, read_captions, read_results, some
+from rlcap.metrics.java import require_java
+from rlcap.metrics.official import official_scores
 from rlcap.metrics.scorer import METRICS, Scorer, metrics_of
 
 __all__ = ["METRICS", "Scorer", "score"]
@@ -21,6 +23,7 @@ def score(
     baseline: Source | None = None,
     resamples: int = 1000,
     per_image: bool = False,
+    official: bool = False,
 ) -> dict[str, Any]:
     """pycocoevalcap's metrics under its keys, with diversity figures and confidence intervals.
 
@@ -33,7 +36,12 @@ def score(
         baseline: Another system's results for the same images. Adds `comparison`, a paired test.
         resamples: How many the intervals and the test rest on. 0 leaves `intervals` out.
         per_image: Adds `per_image`, a list with each image's id, caption and scores.
+        official: Takes the metrics from pycocoevalcap itself and adds `METEOR`. Needs Java.
     """
+    if official:
+        if unit != "word":
+            raise UserError("pycocoevalcap scores words only. Leave out --official or --unit.")
+        require_java()
     if resamples < (0 if baseline is None else 1):
         raise UserError(f"Cannot resample {resamples} times. Ask for 1000 resamples, say.")
     truth = read_captions(references, "references")
@@ -42,10 +50,15 @@ def score(
     # A fixed order makes the resampling independent of the files'. Length first sorts numbers.
     images = sorted(ours.images, key=lambda image: (len(image), image))
     captions = [ours.images[image][0] for image in images]
+    groups = [truth.images[image] for image in images]
 
-    scorer = Scorer([truth.images[image] for image in images], unit, _texts(training_captions))
+    scorer = Scorer(groups, unit, _texts(training_captions))
     measured = scorer.measure(captions)
     scores: dict[str, Any] = measured.summary()
+    columns = dict(zip(METRICS, metrics_of(measured.statistics).T.tolist(), strict=True))
+    if official:
+        for name, figures in official_scores(captions, groups).items():
+            scores[name], columns[name] = figures
     scores |= {"images": len(images), "reference_images": len(truth.images)}
     if resamples:
         scores["intervals"] = significance.intervals(measured.statistics, resamples)
@@ -55,11 +68,9 @@ def score(
             measured.statistics, other.statistics, resamples
         )
     if per_image:
-        rows = metrics_of(measured.statistics).tolist()
-        scores["per_image"] = [
-            {"image_id": image, "caption": caption, **dict(zip(METRICS, row, strict=True))}
-            for image, caption, row in zip(images, captions, rows, strict=True)
-        ]
+        columns = {"image_id": [ours.ids[image] for image in images], "caption": captions} | columns
+        rows = zip(*columns.values(), strict=True)
+        scores["per_image"] = [dict(zip(columns, row, strict=True)) for row in rows]
     return scores
 
 

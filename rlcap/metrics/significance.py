@@ -1,4 +1,4 @@
-"""Tells a gain from noise by resampling images. Seeded, so the same input gives the same figures."""
+"""Tells a gain from noise by resampling images. Seeded: the same input, the same figures."""
 
 from collections.abc import Callable
 
