@@ -1,5 +1,6 @@
 """`rlcap score`, and the way that it and `rlcap eval` print scores."""
 
+import gc
 import json
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 
 from rlcap.cli.command import Command, json_option
+from rlcap.errors import UserError
 
 _FILE = click.Path(path_type=Path)
 _DIVERSITY = {
@@ -61,7 +63,18 @@ def score(
     """
     from rlcap.metrics import scoring
 
-    scores = scoring.score(results, references, per_image=per_image is not None, **options)
+    inputs = [results, references, options["baseline"], options["training_captions"]]
+    if (
+        per_image
+        and per_image.exists()
+        and any(per_image.samefile(path) for path in inputs if path)
+    ):
+        raise UserError(f"--per-image would overwrite the input {per_image}. Name another file.")
+    gc.disable()  # captions make no cycles, and searching them for some takes a fifth of the time
+    try:
+        scores = scoring.score(results, references, per_image=per_image is not None, **options)
+    finally:
+        gc.enable()
     if per_image is not None:
         per_image.write_text(json.dumps(scores.pop("per_image"), indent=1) + "\n")
     print_scores(scores, as_json)

@@ -11,8 +11,10 @@ from collections.abc import Callable
 
 from rlcap.data.alphabet import ALPHANUMERIC, DIGIT, LETTER, MARK, SYMBOL, shape
 
+Spell = Callable[[str], str]  # from the text that a rule matched to its token
+
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
-FUSED_WORDS = ("can not", "gon na", "wan na", "got ta", "lem me", "gim me", "'t is", "'t was")
+_FUSED_WORDS = ("can not", "gon na", "wan na", "got ta", "lem me", "gim me", "'t is", "'t was")
 
 
 def _any_of(words: str) -> str:
@@ -110,8 +112,8 @@ def _held_together(token: str) -> str:
     return token.translate(_HELD_TOGETHER)
 
 
-_RULES: list[tuple[str, Callable[[str], str]]] = [
-    *((f"(?i:({words.replace(' ', ')')})", _as_typed) for words in FUSED_WORDS),
+_RULES: list[tuple[str, Spell]] = [
+    *((f"(?i:({words.replace(' ', ')')})", _as_typed) for words in _FUSED_WORDS),
     (r"(?i:c\+\+|[cf]#)", _as_typed),
     (_TAG, lambda token: token.replace(" ", "\xa0")),
     # Words, and the clitics that split from them
@@ -182,24 +184,25 @@ _MATCHERS = [(re.compile(pattern).match, spell) for pattern, spell in _RULES]
 
 # Most of any caption is plain words, for which there is no need to try every rule.
 _ABBREVIATION = f"(?:{_CLOSING_ABBREVIATIONS}|{_TITLES}|{_BEFORE_NUMBERS}|[A-Za-z])"
-_FUSED = _any_of(" ".join(words.replace(" ", "") for words in FUSED_WORDS))
-_PLAIN = re.compile(rf"(?!{_FUSED}|{_ABBREVIATION}\.)({_ALPHA}++)[.,]?[ \n]|[ \n]+")
+_FUSED = _any_of(" ".join(words.replace(" ", "") for words in _FUSED_WORDS))
+_PLAIN = re.compile(
+    rf"(?!{_FUSED})(?!(?=[A-Za-z]++\.){_ABBREVIATION}\.)({_ALPHA}++)[.,]?[ \n]|[ \n]+"
+)
 
-# A caption without a match of this gives the same tokens when its words are read one by one.
-READS_PAST_SPACE = re.compile(r"[<.)\d](?:(?<=<)|\s+[^ ])")
+# A caption without a match of this gives the same tokens when its words are read one by one:
+# it has no tag, no initial, and no number or ellipsis that might go on after a space.
+READS_PAST_SPACE = re.compile(r"[<.)\d](?:(?<=<)|(?<=[A-Za-z]\.)(?<![A-Za-z]..)|\s+[.\d])")
 
 # pycocoevalcap also lists "-LRB-" and its like, but compares after lower-casing, so they stay.
 _PUNCTUATION = frozenset(["", "''", "'", "``", "`", ".", "?", "!", ",", ":", ";"])
-
-# Java reads on into the next caption, which decides whether a final "P." keeps its full stop.
-# Scores must not depend on order, so the likeliest opening always follows.
-_NEXT_CAPTION = "\nA "
 
 
 def treebank_tokens(text: str) -> list[str]:
     """The tokens of one caption, in lower case and without punctuation."""
     text = " ".join(text.splitlines())
-    shaped = shape(text) + _NEXT_CAPTION
+    # Java reads on into the next caption, whose first word decides whether a final "P." keeps its
+    # full stop. Scores must not depend on order, so the likeliest first word stands in for it.
+    shaped = shape(text) + ("\na " if text.islower() else "\nA ")
     tokens = []
     position = 0
     while position < len(text):
@@ -210,11 +213,12 @@ def treebank_tokens(text: str) -> list[str]:
     return [token for token in tokens if token not in _PUNCTUATION]
 
 
-def _longest_match(shaped: str, position: int) -> tuple[re.Match[str] | None, Callable[[str], str]]:
+def _longest_match(shaped: str, position: int) -> tuple[re.Match[str] | None, Spell]:
     if plain := _PLAIN.match(shaped, position):
         return plain, str.strip
-    best, best_spell, end = None, _dropped, position
+    best: tuple[re.Match[str] | None, Spell] = None, _dropped
+    end = position
     for matcher, spell in _MATCHERS:
         if (match := matcher(shaped, position)) and match.end() > end:
-            best, best_spell, end = match, spell, match.end()
-    return best, best_spell
+            best, end = (match, spell), match.end()
+    return best

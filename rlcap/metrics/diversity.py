@@ -24,4 +24,4 @@ def diversity(captions: list[list[str]], training: Set[str] | None) -> dict[str,
 
 
 def _is_broken(tokens: list[str]) -> bool:
-    return not tokens or tokens[-1] in _DANGLING
+    return not tokens or tokens[-1].removesuffix(".") in _DANGLING

@@ -40,10 +40,7 @@ class Overlap:
 
 
 class Postings:
-    """Where the references hold their n-grams of one order, sorted by image, n-gram, reference.
-
-    An image's postings lie together, so a batch of a few images touches little memory.
-    """
+    """Where the references hold their n-grams of one order, sorted by image, n-gram, reference."""
 
     def __init__(
         self, rows: np.ndarray, grams: np.ndarray, distinct: int, image_offsets: np.ndarray
@@ -74,11 +71,13 @@ class Postings:
         return np.bincount(once_an_image % (self.distinct + 1), minlength=self.distinct)
 
     def overlap(self, images: np.ndarray, candidates: Counts) -> Overlap:
+        # A batch has few images. Their postings fit the processor's cache, which all do not.
+        per_image = self._slots * (self.distinct + 1)
+        _, nearby = _find(self._keys, np.unique(images) * per_image, per_image)
         images = images[candidates.rows]
         first = self._first_key(images, candidates.grams)
-        starts = np.searchsorted(self._keys, first)
-        lengths = np.searchsorted(self._keys, first + self._slots) - starts
-        entries, found = owners(lengths), ranges(starts, lengths)
+        entries, found = _find(self._keys[nearby], first, self._slots)
+        found = nearby[found]
         references = (self._image_offsets[images] - first)[entries] + self._keys[found]
         return Overlap(candidates, entries, references, self._counts[found])
 
@@ -117,6 +116,13 @@ class NgramIndex:
         ranks = np.searchsorted(known, pairs)
         # Unknown n-grams match nothing, but CIDEr's norm counts how often each is repeated.
         return np.where(known[ranks] == pairs, ranks, len(known) + np.arange(len(pairs)))
+
+
+def _find(keys: np.ndarray, firsts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every (q, k) with `firsts[q] <= keys[k] < firsts[q] + width`, for sorted keys."""
+    starts = np.searchsorted(keys, firsts)
+    lengths = np.searchsorted(keys, firsts + width) - starts
+    return owners(lengths), ranges(starts, lengths)
 
 
 def _ngrams(

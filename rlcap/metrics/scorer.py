@@ -1,6 +1,7 @@
 """Scores captions against references that are tokenized and indexed once."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from rlcap.metrics.ragged import Ragged, lengths_of, offsets_of
 from rlcap.metrics.rouge import rouge_l
 
 METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
+
+# A run of Thai, Lao, Burmese, Khmer, Japanese or Chinese that is too long to be one word.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{20}|[\u3040-\u9fff]{8}")
 
 logger = logging.getLogger(__name__)
 
@@ -47,20 +51,12 @@ class Scorer:
         unit: Unit = "word",
         training_captions: Sequence[str] | None = None,
     ) -> None:
-        sizes = lengths_of(references)
-        if not len(sizes):
-            raise UserError("There are no images to score. Choose a split that has some.")
-        if not sizes.all():
-            raise UserError(f"The image at position {sizes.argmin()} has no reference. Add one.")
-        if len(sizes) == 1:
-            logger.warning(
-                "CIDEr over a single image is always 0: it gives no weight to an n-gram that "
-                "every image has. Score the whole split at once, and ask for per-image scores."
-            )
+        _check(references, unit)
         self._unit = unit
         self._references = tokenize(list(chain.from_iterable(references)), unit)
         self._ids: dict[str, int] = {}
-        self._index = NgramIndex(_encode(self._references, self._ids), offsets_of(sizes))
+        image_offsets = offsets_of(lengths_of(references))
+        self._index = NgramIndex(_encode(self._references, self._ids), image_offsets)
         self._cider = Cider(self._index)
         self._training = None
         if training_captions is not None:
@@ -86,6 +82,26 @@ class Scorer:
             np.ones(len(images)),
         ]
         return Measurement(np.column_stack(statistics), diversity(tokens, self._training))
+
+
+def _check(references: Sequence[Sequence[str]], unit: Unit) -> None:
+    """Refuses references that give no scores, and warns of those that give misleading ones."""
+    sizes = lengths_of(references)
+    if not len(sizes):
+        raise UserError("There are no images to score. Choose a split that has some.")
+    if not sizes.all():
+        raise UserError(f"The image at position {sizes.argmin()} has no reference. Add one.")
+    if len(sizes) == 1:
+        logger.warning(
+            "CIDEr over a single image is always 0: it gives no weight to an n-gram that "
+            "every image has. Score the whole split at once, and ask for per-image scores."
+        )
+    sample = [captions[0] for captions in references[:100]]
+    if unit == "word" and sum(bool(_UNSPACED.search(text)) for text in sample) > len(sample) / 2:
+        logger.warning(
+            "The references are written without spaces, so whole phrases count as words. "
+            "Set the unit to character."
+        )
 
 
 def _encode(captions: list[list[str]], ids: dict[str, int]) -> Ragged:
