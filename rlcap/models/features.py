@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
 class Features(NamedTuple):
@@ -28,22 +28,3 @@ class StoredFeatures:
         rows = images.cpu().numpy()
         vectors, grids = torch.from_numpy(self.vectors[rows]), torch.from_numpy(self.grids[rows])
         return Features(vectors.to(self.device), grids.to(self.device))
-
-
-class Standardise(nn.Module):
-    """Centres and scales each channel. A model carries these figures, so it needs no dataset."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("scale", torch.ones(channels))
-
-    def fit(self, mean: list[float], scale: list[float]) -> None:
-        self.mean.copy_(torch.tensor(mean))
-        self.scale.copy_(torch.tensor(scale))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features.to(self.mean.dtype) - self.mean) / self.scale

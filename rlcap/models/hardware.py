@@ -1,10 +1,22 @@
 """Which device and number format to compute with."""
 
+from typing import Any, TypeVar
+
 import torch
 
+from rlcap.errors import UserError
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+
+def default_device(choice: str | torch.device | None = None) -> torch.device:
+    """The user's choice, or else a GPU if there is one."""
+    if choice is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=choice).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"The device {choice} cannot be used: {error}") from None
 
 
 def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
@@ -16,3 +28,22 @@ def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def freeze(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
+    """Readies a model for inference, in place. Its buffers, the features' moments, stay float32."""
+    for parameter in model.to(device).eval().requires_grad_(False).parameters():
+        parameter.data = parameter.data.to(dtype)
+    return model
+
+
+def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """For training: float32 weights, and matrix products in `dtype`."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def on_cpu(state: Any) -> Any:
+    """A copy of a state dict that a process without a GPU can receive."""
+    if isinstance(state, dict):
+        return {key: on_cpu(value) for key, value in state.items()}
+    return state.to("cpu", copy=True) if isinstance(state, torch.Tensor) else state

@@ -1,0 +1,51 @@
+"""The rules of the environment, for any number of episodes at once. Needs only torch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Reward = Callable[[Tensor, Tensor], Tensor]
+"""Maps image numbers [R] and finished captions [R, T] to rewards [R].
+
+A caption is padded with the end token. One that reached the length limit may have none.
+"""
+
+
+class CaptionEpisodes:
+    """A batch of captions being written.
+
+    The state of an episode is an image and a prefix, and an action is the next token. An episode
+    ends at the end token or at `max_length` tokens, and its only reward comes then.
+    """
+
+    def __init__(self, images: Tensor, reward: Reward, max_length: int, end_token: int = 0) -> None:
+        self.reward, self.max_length, self.end_token = reward, max_length, end_token
+        self.images = images.clone()  # [R]
+        self.tokens = images.new_full((len(images), max_length), end_token)  # [R, T]
+        self.lengths = torch.zeros_like(images)  # [R], counting the end token
+        self.done = torch.zeros_like(images, dtype=torch.bool)  # [R]
+
+    def step(self, rows: Tensor, actions: Tensor) -> Tensor:
+        """Appends one token to each of some unfinished episodes. True where that ended it."""
+        positions = self.lengths[rows]
+        ended = (actions == self.end_token) | (positions + 1 == self.max_length)
+        self.tokens[rows, positions] = actions
+        self.lengths[rows] = positions + 1
+        self.done[rows] = ended
+        return ended
+
+    def rewards(self) -> Tensor:
+        """What each episode has earned [R], from one call of the reward. Unfinished ones get 0."""
+        rewards = torch.zeros(len(self.images), device=self.images.device)
+        if self.done.any():
+            earned = self.reward(self.images[self.done], self.tokens[self.done])
+            rewards[self.done] = earned.to(rewards)
+        return rewards
+
+    def restart(self, rows: Tensor, images: Tensor) -> None:
+        """Starts some episodes again, with an empty prefix and a new image."""
+        self.images[rows] = images
+        self.tokens[rows] = self.end_token
+        self.lengths[rows] = 0
+        self.done[rows] = False
