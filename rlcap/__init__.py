@@ -6,13 +6,33 @@ from typing import TYPE_CHECKING, Any
 from rlcap.errors import UserError
 
 if TYPE_CHECKING:
+    from rlcap.captioner import Captioner
+    from rlcap.data.photos import PhotoError
+    from rlcap.evaluation import evaluate
+    from rlcap.experiments import search, train
     from rlcap.metrics.scoring import score
+    from rlcap.preparation import prepare
 
-__all__ = ["UserError", "score"]
+__all__ = [
+    "Captioner",
+    "PhotoError",
+    "UserError",
+    "evaluate",
+    "prepare",
+    "score",
+    "search",
+    "train",
+]
 
 # Imported on first use, so that scoring never loads torch and captioning never loads Ray.
 _HOMES = {
+    "Captioner": "rlcap.captioner",
+    "PhotoError": "rlcap.data.photos",
+    "evaluate": "rlcap.evaluation",
+    "prepare": "rlcap.preparation",
     "score": "rlcap.metrics.scoring",
+    "search": "rlcap.experiments",
+    "train": "rlcap.experiments",
 }
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from rlcap.cli import prepare, score
+from rlcap.cli import caption, evaluate, prepare, report, score, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -11,5 +11,14 @@ def main() -> None:
     """Train image captioners by adversarial reinforcement learning, use them and score them."""
 
 
-main.add_command(prepare.prepare)
-main.add_command(score.score)
+for command in (
+    prepare.prepare,
+    train.train,
+    train.tune,
+    caption.caption,
+    evaluate.evaluate,
+    score.score,
+    report.report,
+    report.dashboard,
+):
+    main.add_command(command)

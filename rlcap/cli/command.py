@@ -7,6 +7,12 @@ import click
 from rlcap.errors import UserError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+beam_option = click.option(
+    "--beam",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    help="Beam width; 1 is greedy.  [default: the width that validated the model]",
+)
 
 
 class Command(click.Command):

@@ -1,0 +1,79 @@
+"""`rlcap caption`."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import click
+
+from rlcap.cli.command import Command, beam_option, json_option
+from rlcap.errors import UserError
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.argument("paths", nargs=-1, required=True, type=click.Path(), metavar="PATH...")
+@beam_option
+@click.option("--device", help="Such as cpu or cuda:1.  [default: a GPU if there is one]")
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print a table with a header.")
+def caption(
+    model: str,
+    paths: tuple[str, ...],
+    beam: int | None,
+    device: str | None,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
+    """Caption photos, or all the photos in folders.
+
+    A photo that cannot be read is reported and passed over, and the exit status is then 2.
+    """
+    from rlcap.data.photos import find_photos
+
+    if as_json and as_csv:
+        raise UserError("Choose one of --json and --csv.")
+    photos = find_photos(paths)
+    if (first := next(photos, None)) is None:
+        raise UserError(f"There are no photos in {', '.join(paths)}. Check the path.")
+    from rlcap.captioner import Captioner
+
+    captioner, broken = Captioner.load(model, device), []
+
+    def captioned() -> Iterator[tuple[str, str]]:
+        for photo, outcome in captioner.stream(chain([first], photos), beam):
+            if isinstance(outcome, str):
+                yield str(photo), outcome
+            else:
+                broken.append(photo)
+                click.echo(f"Skipped {outcome}", err=True)
+
+    (_print_json if as_json else _print_csv if as_csv else _print_text)(captioned())
+    if broken:
+        raise UserError(f"{len(broken):,} of the photos could not be read. They are listed above.")
+
+
+def _print_text(rows: Iterable[tuple[str, str]]) -> None:
+    for image, text in rows:
+        click.echo(f"{click.format_filename(image)}\t{text}")
+
+
+def _print_json(rows: Iterable[tuple[str, str]]) -> None:
+    click.echo("[", nl=False)
+    for index, (image, text) in enumerate(rows):
+        entry = json.dumps({"image": image, "caption": text})
+        click.echo(f"{',' if index else ''}\n {entry}", nl=False)
+    click.echo("\n]")
+
+
+def _print_csv(rows: Iterable[tuple[str, str]]) -> None:
+    table = csv.writer(sys.stdout)
+    table.writerow(["image", "caption"])
+    for image, text in rows:
+        cells = (click.format_filename(image), text)
+        # The apostrophe keeps a spreadsheet from running the cell as a formula.
+        table.writerow(f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell for cell in cells)

@@ -1,0 +1,26 @@
+"""`rlcap eval`."""
+
+from typing import Any
+
+import click
+
+from rlcap.cli.command import Command, beam_option, json_option
+from rlcap.cli.score import print_scores
+
+
+@click.command("eval", cls=Command)
+@click.argument("model")
+@click.option("--data", required=True, metavar="DATA", help="A folder from `rlcap prepare`.")
+@click.option("--split", default="test", show_default=True, help="train, val or test.")
+@beam_option
+@click.option(
+    "--results",
+    type=click.Path(dir_okay=False, writable=True),
+    help="Also write the captions to this file, in COCO's result format.",
+)
+@json_option
+def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
+    """Score a model on a split of a dataset."""
+    from rlcap import evaluation
+
+    print_scores(evaluation.evaluate(model, data, **options), as_json)

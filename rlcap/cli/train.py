@@ -1,0 +1,69 @@
+"""`rlcap train` and `rlcap tune`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rlcap.cli.command import Command
+from rlcap.errors import UserError
+
+_settings = click.argument("settings", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
+_data = click.option(
+    "--data", metavar="DATA", help="A folder from `rlcap prepare`, in place of the config's source."
+)
+
+
+@click.command(cls=Command)
+@_settings
+@_data
+@click.option("--out", required=True, metavar="RUN", help="The run's folder.")
+def train(settings: tuple[str, ...], data: str | None, out: str) -> None:
+    """Train one schedule. The same command again resumes.
+
+    CONFIG is a YAML file, or one of quick, flickr8k, coco and paper. KEY=VALUE changes a setting,
+    as in schedule.adversarial_epochs=5.
+    """
+    config, overrides = _read_settings(settings, None)
+    from rlcap import experiments
+
+    _show(experiments.train(config, out=out, data=data, overrides=overrides), out)
+
+
+@click.command(cls=Command)
+@_settings
+@_data
+@click.option("--out", metavar="RUN", help="The search's folder.  [default: runs/CONFIG]")
+@click.option("--address", metavar="ADDR", help="A Ray cluster to join, such as auto.")
+def tune(settings: tuple[str, ...], data: str | None, out: str | None, address: str | None) -> None:
+    """Search schedules with Ray Tune. The same command again resumes.
+
+    CONFIG is a YAML file with a search block, or one of quick (the default), flickr8k, coco and
+    paper. KEY=VALUE changes a setting, and takes it out of the search.
+    """
+    config, overrides = _read_settings(settings, "quick")
+    from rlcap import experiments
+
+    out = out or f"runs/{Path(str(config)).stem}"
+    _show(experiments.search(config, out=out, data=data, overrides=overrides, address=address), out)
+
+
+def _read_settings(
+    arguments: tuple[str, ...], default: str | None
+) -> tuple[str | None, dict[str, Any]]:
+    """The config and its overrides, checked before the slow imports."""
+    from rlcap.config_files import load_config, parse_overrides
+
+    configs = [each for each in arguments if "=" not in each or Path(each).is_file()]
+    if len(configs) > 1:
+        raise UserError(f"Give one config and then key=value pairs, not {' and '.join(configs)}.")
+    config = configs[0] if configs else default
+    overrides = parse_overrides(each for each in arguments if each not in configs)
+    load_config(config, overrides)
+    return config, overrides
+
+
+def _show(result: dict[str, Any], out: str) -> None:
+    from rlcap.report.terminal import print_result
+
+    print_result(result, Path(out))

@@ -1,0 +1,54 @@
+"""Scoring a trained model on a split of a prepared dataset."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from rlcap.data.store import Dataset
+from rlcap.errors import UserError
+from rlcap.metrics.scoring import score
+from rlcap.models.decoding import caption_stored
+from rlcap.models.features import StoredFeatures
+from rlcap.models.hardware import compute_dtype, default_device, freeze
+from rlcap.models.saved import SavedModel
+from rlcap.storage import Folder, PathLike
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    split: str = "test",
+    beam: int | None = None,
+    results: PathLike | None = None,
+) -> dict[str, Any]:
+    """Returns the scores, and writes the captions to `results` in COCO's result format."""
+    saved, dataset, device = SavedModel.load(Folder.at(model)), Dataset(data), default_device()
+    saved.check_encoder(dataset.encoder, dataset.folder)
+    rows, beam = dataset.rows(split), saved.beam if beam is None else beam
+    if beam < 1:
+        raise UserError("beam must be at least 1.")
+    generator = freeze(saved.generator(), device, compute_dtype(device))
+    features = StoredFeatures(dataset.vectors, dataset.grids, device)
+    ids = dataset.column("id", rows)
+    texts = saved.vocabulary.decode(caption_stored(generator, features, rows, beam))
+    captions = dict(zip(ids, texts, strict=True))
+    if results is not None:
+        _write_results(Path(results), captions)
+    references = dict(zip(ids, dataset.column("references", rows), strict=True))
+    scores = score(
+        captions, references, unit=dataset.unit, training_captions=dataset.training_captions()
+    )
+    return {**scores, "split": split, "beam": beam}
+
+
+def _write_results(path: Path, captions: dict[str, str]) -> None:
+    # COCO's own tools match ids as integers.
+    numbered = all(re.fullmatch("0|[1-9][0-9]{0,17}", image) for image in captions)
+    entries = [
+        {"image_id": int(image) if numbered else image, "caption": caption}
+        for image, caption in captions.items()
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(entries, indent=1))

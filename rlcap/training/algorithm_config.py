@@ -1,0 +1,45 @@
+"""rlcap's settings, in the form that RLlib builds an Algorithm from."""
+
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rlcap.config import Config
+from rlcap.storage import Folder
+from rlcap.training.learner import GeneratorLearner, GeneratorModule
+from rlcap.training.resources import Plan
+from rlcap.training.runner import RolloutRunner
+
+
+class CaptionGANConfig(AlgorithmConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class)
+        self.settings: Any = None
+        self.plan: Any = None
+        self.folder: Any = None
+        self.env_runner_cls = RolloutRunner
+        # A failed request raises, where RLlib would log it and train on the rest of the batch.
+        self.restart_failed_env_runners = False
+        self._dont_auto_sync_env_runner_states = True
+        self.merge_env_runner_states = self.broadcast_env_runner_states = False
+        self.log_gradients = self.log_sys_usage = False
+
+    def get_default_learner_class(self) -> type[GeneratorLearner]:
+        return GeneratorLearner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(GeneratorModule, model_config={"settings": self.settings})
+
+
+def algorithm_options(settings: Config, plan: Plan, folder: Folder) -> dict[str, Any]:
+    """What `CaptionGAN` takes as its config, directly or from Tune."""
+    return {
+        "settings": settings,
+        "plan": plan,
+        "folder": folder,
+        "num_env_runners": plan.rollout_actors,
+        "num_cpus_per_env_runner": plan.rollouts.cpus,
+        "num_gpus_per_env_runner": plan.rollouts.gpus,
+        "num_gpus_per_learner": plan.learner.gpus,
+    }

@@ -1,0 +1,48 @@
+"""One schedule, driven from this process, with progress bars."""
+
+from functools import partial
+from typing import Any
+
+from rlcap.config import Config
+from rlcap.console import progress_bar, say
+from rlcap.storage import Folder
+from rlcap.training.algorithm import CaptionGAN
+from rlcap.training.algorithm_config import algorithm_options
+from rlcap.training.resources import Plan
+
+_SHOWN = {
+    "generator/likelihood_loss": "loss",
+    "generator/reward": "reward",
+    "discriminator/accuracy": "D accuracy",
+    "val/Bleu_4": "val BLEU-4",
+    "val/CIDEr": "val CIDEr",
+}
+
+
+def run_single(config: Config, plan: Plan, folder: Folder) -> None:
+    algorithm = CaptionGAN(algorithm_options(config, plan, folder))
+    try:
+        schedule, done = algorithm.schedule, len(algorithm.journal.history)
+        if done:
+            say(f"Resuming after epoch {done} of {len(schedule.epochs)}.")
+        if done == len(schedule.epochs):
+            algorithm.train()  # only the export is left
+        with progress_bar() as progress:
+            bars = {}
+            for stage, epoch in schedule.epochs[done:]:
+                steps, epochs = schedule.steps_per_epoch(stage), schedule.lengths[stage]
+                if stage not in bars:
+                    bars[stage] = progress.add_task(
+                        stage, total=epochs * steps, completed=epoch * steps
+                    )
+                algorithm.on_step = partial(progress.advance, bars[stage])
+                say(_describe(algorithm.train(), epochs))
+    finally:
+        algorithm.stop()
+
+
+def _describe(record: dict[str, Any], epochs: int) -> str:
+    figures = [f"{label} {record[name]:.3f}" for name, label in _SHOWN.items() if name in record]
+    seconds, left = record["seconds/epoch"], epochs - record["epoch"]
+    timing = f"{seconds:.0f} s, {left * seconds / 60:.1f} min left in this stage"
+    return f"{record['stage']} {record['epoch']}/{epochs}: {', '.join(figures)} ({timing})"
