@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from rlcap.console import say
 from rlcap.data.digests import digest_files
@@ -20,6 +20,7 @@ from rlcap.data.splits import assign_splits, leaks, take_subset
 from rlcap.data.store import DATASET, SPLITS, TABLE, Dataset, write_dataset
 from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
+from rlcap.data.units import check_unit
 from rlcap.encoding import encode_new
 from rlcap.errors import UserError
 from rlcap.models.encoder_names import encoder_name
@@ -52,23 +53,24 @@ def prepare(
     photo_folder = None if images is None else _absolute(images)
     if photo_folder and not photo_folder.is_dir():
         raise UserError(f"{images} is not a folder. Give the photos' folder with --images.")
-    if unit not in get_args(Unit):
-        raise UserError(f"The unit is {unit!r}. Choose {' or '.join(get_args(Unit))}.")
     captions = [caption_columns] if isinstance(caption_columns, str) else caption_columns
 
     with folder.claim(DATASET):
         earlier = _earlier_dataset(folder, encoder)
         found = _read(origin, photo_folder, Columns(image_column, captions, split_column), folder)
+        check_unit(found.photos, unit)
         skipped = SkippedPhotos(len(found.photos) + len(found.missing), max_skipped)
         photos = _with_digests(found, folder, skipped)
         if earlier:
             _check_related(earlier, photos)
         cache = FeatureCache(folder, encoder, earlier)
+        _report("Rows with no caption, skipped", found.empty)
+        _report("Photos that are missing, skipped", skipped.reasons)
+        missing = len(skipped.reasons)
         photos = _split_and_encode(photos, subset, encoder, cache, skipped)
         _store(photos, cache, folder, earlier, encoder, unit)
         leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks(photos)]
-        _report("Rows with no caption, skipped", found.empty)
-        _report("Photos that are missing or unreadable, skipped", skipped.reasons)
+        _report("Photos that are broken, skipped", skipped.reasons[missing:])
         _report("Identical photos in different splits, which flatters the scores", leaked)
         return summarise(Dataset(out)) | {
             "encoded": cache.added,

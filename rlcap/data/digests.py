@@ -9,6 +9,7 @@ from rlcap.console import progress_bar
 from rlcap.storage import Folder
 
 _MEMORY = "digests.json"
+_CHUNK = 256  # files in flight at once
 
 _Entry = list[int | str]  # size, time of last change, digest
 
@@ -28,9 +29,13 @@ def digest_files(paths: Sequence[Path], folder: Folder) -> dict[Path, str | OSEr
         except OSError as error:
             return error
 
+    entries: dict[Path, _Entry | OSError] = {}
     with ThreadPoolExecutor() as pool, progress_bar() as bar:
-        results = bar.track(pool.map(entry, paths), len(paths), description="Checking photos")
-        entries = dict(zip(paths, results, strict=True))
+        task = bar.add_task("Checking photos", total=len(paths))
+        for start in range(0, len(paths), _CHUNK):
+            chunk = paths[start : start + _CHUNK]
+            entries.update(zip(chunk, pool.map(entry, chunk), strict=True))
+            bar.advance(task, len(chunk))
     current = {str(path): entry for path, entry in entries.items() if isinstance(entry, list)}
     if current != known:
         folder.write_json(_MEMORY, current)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-MAX_CAPTION_CHARACTERS = 5000
-
 
 class Record(NamedTuple):
     """One caption of one photo, as a source gives it."""

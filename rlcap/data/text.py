@@ -1,6 +1,7 @@
 """Text and JSON files. They are UTF-8, with or without a byte-order mark."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,24 @@ def numbered_lines(text: str) -> list[tuple[int, str]]:
 
 def parse_json(text: str, file: Path, first_line: int = 1) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise UserError(
             f"{file}, line {first_line + error.lineno - 1}, column {error.colno} is not valid "
             f"JSON ({error.msg}). Correct it there."
         ) from None
     except (RecursionError, ValueError) as error:
-        raise UserError(f"{file} cannot be read as JSON ({error}). Check the file.") from None
+        where = file if "\n" in text else f"{file}, line {first_line}"
+        raise UserError(f"{where} cannot be read as JSON ({error}). Correct it.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A plain dict would keep the last of a repeated key, and lose the other captions."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"an object has the key {key!r} more than once")
+    return fields
 
 
 def _not_utf8(file: Path, line: int) -> UserError:

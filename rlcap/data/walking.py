@@ -4,22 +4,27 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from rlcap.console import say
+
 # What macOS adds to archives: a file of metadata under the name of each real one.
 _LITTER = "__MACOSX"
 
 
-def files_below(folder: Path) -> Iterator[Path]:
-    """In sorted order, without hidden files and folders. Each linked folder is entered once."""
-    seen = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:
-            folders.clear()
+def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """In sorted order, without hidden files and folders. Follows links, except those that loop."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except PermissionError:
+        if not above:
+            raise
+        say(f"Passing over {folder}: permission denied.")
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == _LITTER:
             continue
-        seen.add(real)
-        folders[:] = _visible(folders)
-        yield from (Path(parent, name) for name in _visible(files))
-
-
-def _visible(names: list[str]) -> list[str]:
-    return sorted(name for name in names if not name.startswith(".") and name != _LITTER)
+        if entry.is_dir():
+            yield from files_below(folder / entry.name, above | {real})
+        else:
+            yield folder / entry.name

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rlcap.console import say
 from rlcap.data.records import Record
 from rlcap.data.sources.fields import as_text
 from rlcap.data.splits import split_named
@@ -23,7 +24,7 @@ _USUAL = {
         f"{_PICTURE}(file|name|s)?|file",
         f"{_PICTURE}id",
     ],
-    "caption": [r"captions?\d*", r"(text|alttext|sentence|description|comment|reference)s?\d*"],
+    "caption": [r"captions?\d*", r"(text|alttext|sentence|description|comment)s?\d*|references"],
     "split": ["split"],
 }
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
@@ -47,11 +48,11 @@ class Layout(NamedTuple):
                 f"{where}: the photos are stored inside the table. Save them as files, and "
                 "put their names in a column."
             )
-        photo = as_text(cell, "image", where).strip()
+        photo = as_text(cell, "image", where)
         captions = [
             text for i in self.captions for text in _captions(row[i], where) if text.strip()
         ]
-        if not photo and not captions:
+        if not photo.strip() and not captions:
             return
         split = None
         if self.split is not None and captions:
@@ -88,6 +89,7 @@ class Columns:
                     f"{where}: the {role} could be in column {header[found[0]]!r} or "
                     f"{header[found[-1]]!r}. Name one with --{role}-column, or remove the other."
                 )
+        say(f"  from the columns {', '.join(repr(header[i]) for i in image + captions + split)}")
         return Layout(image[0], captions, split[0] if split else None)
 
     def _named(self, role: str) -> list[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rlcap.errors import UserError
 _DELIMITERS = "\t,;|"
 _HEADER_LINES = 50  # how far down the header may be
 _PHOTO_ENDING = "|".join(map(re.escape, SUFFIXES))
+_SIGNS_OF_QUOTING = re.compile(r'""|^"', re.MULTILINE)
 
 _Rows = list[tuple[int, list[str]]]  # each row's first line, and its cells
 
@@ -26,11 +28,13 @@ def read_delimited(text: str, file: Path, columns: Columns) -> Iterator[Record]:
         layout, width, rows = columns.layout(header, f"{file}, line {start}"), len(header), rows[1:]
     else:
         layout, width = Layout(image=0, captions=[1]), 2
-    for number, row in rows:
-        where = f"{file}, line {number}"
-        if len(row) > width:
+    usual = max(width, statistics.mode([len(cells) for _, cells in rows if cells] or [0]))
+    for number, cells in rows:
+        where, row = f"{file}, line {number}", _trimmed(cells)
+        # An unquoted delimiter pushes the rest of a caption into the next column, or past the last.
+        if len(row) > width or (len(cells) > usual and len(row) > max(layout.captions) + 1):
             raise UserError(
-                f"{where} has {len(row)} cells, and the table has {width} columns. "
+                f"{where} has {len(cells)} cells, and the table has {width} columns. "
                 f"Put double quotes around a caption that contains {delimiter!r}."
             )
         # Files that were joined end to end repeat the header.
@@ -72,9 +76,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _trimmed(row: list[str]) -> list[str]:
     """Without the empty cells that spreadsheets leave at the end."""
-    while row and not row[-1].strip():
-        row.pop()
-    return row
+    return row[: max((i for i, cell in enumerate(row, 1) if cell.strip()), default=0)]
 
 
 def _rows(text: str, file: Path, start: int, delimiter: str) -> _Rows:
@@ -86,13 +88,13 @@ def _rows(text: str, file: Path, start: int, delimiter: str) -> _Rows:
         for row in reader:
             if any(map(swallowed_row.search, row)):
                 raise csv.Error("a quote is left open")
-            rows.append((number, _trimmed(row)))
+            rows.append((number, row))
             number = start + reader.line_num
     except csv.Error as error:
-        if delimiter == "\t" and '\t"' not in "\t" + body.partition("\n")[0]:
+        if delimiter == "\t" and not _SIGNS_OF_QUOTING.search(body):
             # Many programs write TSV with no quoting at all, where a quote is just text.
             lines = enumerate(body.split("\n"), start)
-            return [(number, _trimmed(line.split("\t"))) for number, line in lines]
+            return [(number, line.split("\t")) for number, line in lines]
         raise UserError(
             f"{file}, line {number} cannot be read ({error}). Check that a cell which starts with "
             'a quote ends with one, and write a quote inside it as "".'

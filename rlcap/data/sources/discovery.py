@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlcap.data.skipped import listing
+from rlcap.data.sources.sidecars import pair_sidecars
 from rlcap.data.splits import HELD_OUT, split_in_path
 from rlcap.errors import UserError
 
@@ -30,11 +31,19 @@ def published_layout(files: Sequence[Path], folder: Path) -> CaptionFiles:
     return layouts[0] if layouts else {}
 
 
+def sidecars(files: Sequence[Path]) -> dict[Path, Path | None]:
+    """Each photo's `.txt`, unless most photos have none and there is a table instead."""
+    pairs = pair_sidecars(files)
+    count = sum(map(bool, pairs.values()))
+    chosen = 2 * count > len(pairs) or (count and not _named(files, _TABLES[0]))
+    return pairs if chosen else {}
+
+
 def tables(files: Sequence[Path], folder: Path) -> CaptionFiles:
     """The table nearest the top of the folder, or its tables for train, val and test."""
     for pattern in _TABLES:
         if found := _with_splits(_nearest(_named(files, pattern)), folder):
-            if len(found) > 1 and not (all(found.values()) and _same_but_for_split(list(found))):
+            if len({_table_of(file, split, folder) for file, split in found.items()}) > 1:
                 raise _several(folder, list(found))
             return found
     raise UserError(
@@ -58,17 +67,15 @@ def _coco(files: Sequence[Path]) -> CaptionFiles:
 
 def _with_splits(files: Sequence[Path], folder: Path) -> CaptionFiles:
     splits = {file: split_in_path(file.relative_to(folder)) for file in files}
-    return splits if len(files) > 1 and all(splits.values()) else dict.fromkeys(files)
+    named = set(splits.values())
+    return splits if len(named) > 1 and None not in named else dict.fromkeys(files)
 
 
-def _same_but_for_split(files: Sequence[Path]) -> bool:
-    """True of `train.csv` and `val.csv`, or of shards. False of `train.csv` and `train_old.csv`."""
-
-    def shape(file: Path) -> tuple[str, ...]:
-        words = re.findall("[a-z]+", file.name.lower())
-        return tuple(word for word in words if not split_in_path(Path(word)))
-
-    return len(set(map(shape, files))) == 1
+def _table_of(file: Path, split: str | None, folder: Path) -> str:
+    """The same for `train.csv` and `val.csv`, and for shards, but not for `train_old.csv`."""
+    name = re.sub(r"-\d+-of-\d+(-[0-9a-f]+)?", "", str(file.relative_to(folder)).lower())
+    words = re.split("([a-z]+)", name)
+    return "".join(word for word in words if not (split and split_in_path(Path(word))))
 
 
 def _named(files: Sequence[Path], pattern: re.Pattern[str]) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Flickr8k and Flickr30k: numbered captions, one on each line and never quoted."""
+"""Flickr8k and Flickr30k: numbered captions, one on each line."""
 
 import re
 from collections.abc import Iterator
@@ -8,10 +8,11 @@ from rlcap.data.records import Record
 from rlcap.data.text import numbered_lines, read_text
 from rlcap.errors import UserError
 
-_OFFICIAL = re.compile(r"([^\t,;|]+?)#\d+(?:\t|$)(.*)")
+_OFFICIAL = re.compile(r"([^\t,;|]+?)#\d+ *(?:\t|$)([^\t]*)\s*")
 _KAGGLE_HEADER = re.compile(r"image_name\| comment_number\| comment\s*")
 # One line of Kaggle's Flickr30k lacks the second bar.
 _KAGGLE = re.compile(r"([^|]+)\| *\d+(?:\|| )(.*)")
+_QUOTED_BY_A_SPREADSHEET = re.compile(r'"((?:[^"]|"")*)"')
 _SPLIT_LISTS = {
     "train": "Flickr_8k.trainImages.txt",
     "val": "Flickr_8k.devImages.txt",
@@ -34,9 +35,11 @@ def read_flickr(text: str, file: Path) -> Iterator[Record]:
         where = f"{file}, line {number}"
         if not (match := pattern.fullmatch(line)):
             raise UserError(f"{where} is not of the form {example}. Correct or remove it.")
-        photo = match[1].strip()
+        photo, caption = match[1].strip(), match[2]
+        if '""' in caption and (quoted := _QUOTED_BY_A_SPREADSHEET.fullmatch(caption)):
+            caption = quoted[1].replace('""', '"')
         for split in splits.get(photo, ["unused"]) if splits else [None]:
-            yield Record(photo, match[2], where, split)
+            yield Record(photo, caption, where, split)
 
 
 def _listed_splits(folder: Path) -> dict[str, set[str]]:

@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 
 from rlcap.console import say
 from rlcap.data.locating import locate
-from rlcap.data.records import MAX_CAPTION_CHARACTERS, Photo, Record
+from rlcap.data.records import Photo, Record
 from rlcap.data.sources.columns import Columns
-from rlcap.data.sources.discovery import CaptionFiles, published_layout, tables
+from rlcap.data.sources.discovery import CaptionFiles, published_layout, sidecars, tables
 from rlcap.data.sources.formats import read_file
-from rlcap.data.sources.sidecars import pair_sidecars, read_sidecars
+from rlcap.data.sources.sidecars import read_sidecars
 from rlcap.data.splits import split_in_path
+from rlcap.data.tokenizer import MAX_CHARACTERS
 from rlcap.data.walking import files_below
 from rlcap.errors import UserError
 
@@ -34,7 +35,7 @@ def read_source(path: Path, images: Path | None, columns: Columns, out: Path) ->
     source = Source()
     photos: dict[tuple[Path, str | None], Photo] = {}
     for records, folders in _read(path, columns, out):
-        source.empty += [f"{r.where}: {r.photo} has no caption." for r in records if not r.caption]
+        source.empty += [f"{r.where}: no words for {r.photo}." for r in records if not r.caption]
         records = [record for record in records if record.caption]
         folders = [images] if images else folders
         found = locate(records, folders)
@@ -48,7 +49,7 @@ def read_source(path: Path, images: Path | None, columns: Columns, out: Path) ->
                 message = f"{where}: there is no {name} in {folders[-1]}."
                 source.missing[first_mentions.setdefault(name, message)] += 1
     if not photos and not source.missing:
-        raise UserError(f"{path} has no captions. Check that it is the right file or folder.")
+        raise UserError(f"{path} has no captions. Check that it is the right one, and filled in.")
     source.photos = list(photos.values())
     if len({photo.split is None for photo in source.photos}) > 1:
         raise UserError(f"Only some caption files in {path} give splits. Give them in all or none.")
@@ -61,8 +62,7 @@ def _read(path: Path, columns: Columns, out: Path) -> Iterator[tuple[list[Record
     if path.is_dir():
         files = [file for file in files_below(path) if not str(file).startswith(f"{out}/")]
         chosen = published_layout(files, path)
-        pairs = {} if chosen else pair_sidecars(files)
-        if 2 * sum(map(bool, pairs.values())) > len(pairs):
+        if not chosen and (pairs := sidecars(files)):
             say(f"Reading the .txt beside each photo in {path}")
             yield _split_by_folder(_checked(read_sidecars(pairs, path))), [path]
             return
@@ -77,15 +77,16 @@ def _read(path: Path, columns: Columns, out: Path) -> Iterator[tuple[list[Record
 
 
 def _checked(records: Iterable[Record], split: str | None = None) -> list[Record]:
+    """Gives `split` to records that have none, and empties captions that have no words."""
     checked = []
     for photo, caption, where, own_split, id_ in records:
-        caption = caption.replace("\r\n", "\n").strip()
+        photo, caption = photo.strip(), caption.replace("\r\n", "\n").strip()
         if not photo:
             raise UserError(f"{where} names no photo. Write the photo's file name in every row.")
-        if len(caption) > MAX_CAPTION_CHARACTERS:
+        if len(caption) > MAX_CHARACTERS:
             raise UserError(
                 f"{where}: the caption has {len(caption):,} characters, and the limit is "
-                f"{MAX_CAPTION_CHARACTERS:,}. Shorten it."
+                f"{MAX_CHARACTERS:,}. Shorten it."
             )
         try:
             f"{photo}{caption}{id_}".encode()
@@ -93,6 +94,8 @@ def _checked(records: Iterable[Record], split: str | None = None) -> list[Record
             raise UserError(
                 f"{where}: {photo!r} or its caption is not valid Unicode. Type it again."
             ) from None
+        if not any(map(str.isalnum, caption)):  # such as "-", which would teach silence
+            caption = ""
         checked.append(Record(photo, caption, where, own_split or split, id_))
     return checked
 

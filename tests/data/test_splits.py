@@ -1,0 +1,83 @@
+import hashlib
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlcap.data.records import Photo
+from rlcap.data.splits import HELD_OUT, assign_splits, leaks, take_subset
+from rlcap.errors import UserError
+
+
+def photos(contents, split=None):
+    return [
+        Photo(Path(f"{split}-{i}"), ["a"], split, None, hashlib.sha256(b"%d" % content).hexdigest())
+        for i, content in enumerate(contents)
+    ]
+
+
+def homes(some):
+    return {photo.digest: photo.split for photo in assign_splits(some)[0]}
+
+
+def sizes(some):
+    return Counter(photo.split for photo in some)
+
+
+@given(st.lists(st.integers(0, 30)).filter(lambda contents: len(set(contents)) >= 3))
+def test_made_splits_are_never_empty_never_leak_and_ignore_the_order(contents):
+    divided, _ = assign_splits(photos(contents))
+    assert set(sizes(divided)) == {"train", "val", "test"}
+    assert not leaks(divided)
+    assert homes(photos(contents)) == homes(photos(reversed(contents)))
+
+
+def test_adding_photos_moves_none_and_a_tenth_each_is_held_out():
+    few, many = homes(photos(range(100))), homes(photos(range(5000)))
+    assert few.items() <= many.items()
+    assert Counter(many.values()) == pytest.approx(
+        {"train": 4000, "val": 500, "test": 500}, rel=0.1
+    )
+
+
+def test_given_splits_are_kept_and_a_leak_in_them_is_found():
+    given_splits = photos([1, 2], "train") + photos([2], "val") + photos([1], "unused")
+    assert assign_splits(given_splits) == (given_splits, [])
+    assert leaks(given_splits) == [given_splits[1:3]]
+
+
+def test_a_missing_val_split_is_carved_from_train():
+    divided, [note] = assign_splits(photos([1, 2], "train") + photos([3], "test"))
+    assert sizes(divided) == {"train": 1, "val": 1, "test": 1}
+    assert divided[2].split == "test"
+    assert "no val split" in note
+
+
+def test_cocos_val_photos_are_halved():
+    divided, _ = assign_splits(photos([0], "train") + photos(range(1, 51), HELD_OUT))
+    assert sizes(divided) == {"train": 1, "val": 25, "test": 25}
+
+
+@pytest.mark.parametrize(
+    ("some", "message"),
+    [
+        (photos([1, 1, 2]), "at least 3 different photos, and it has 2"),
+        (photos([1], "train"), "at least 2"),
+        (photos([1, 2], "val"), "No usable photo is in split train"),
+    ],
+)
+def test_too_few_photos_are_refused(some, message):
+    with pytest.raises(UserError, match=message):
+        assign_splits(some)
+
+
+def test_a_subset_tops_up_val_from_photos_that_it_does_not_train_on():
+    whole = photos(range(50), "train") + photos(range(50, 53), "val") + photos([60, 61], "test")
+    subset = take_subset(whole, 32, 8)
+    assert sizes(subset) == {"train": 32, "val": 8, "test": 2}
+    assert not leaks(subset)
+    assert all(photo in subset for photo in whole[50:])
+    with pytest.raises(UserError, match="cannot be taken from 50 and 3"):
+        take_subset(whole, 46, 8)
