@@ -1,6 +1,7 @@
 """The one tokenizer of training, reward and scoring."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -40,7 +41,9 @@ def tokenize(captions: Sequence[str], unit: Unit = "word") -> list[list[str]]:
             f"The caption that starts with {longest[:40]!r} has {len(longest):,} characters. "
             f"Shorten it to {MAX_CHARACTERS:,} or fewer."
         )
-    return list(map(_SPLITTERS[unit], captions))
+    split = _SPLITTERS[unit]
+    # An accent is the same whether it is part of its letter or follows it.
+    return [split(unicodedata.normalize("NFC", caption)) for caption in captions]
 
 
 def detokenize(tokens: Sequence[str], unit: Unit = "word") -> str:

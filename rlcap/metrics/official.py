@@ -80,6 +80,8 @@ def meteor(
             path.write_text(text, encoding="utf-8")
         program = ["-Xmx2G", "-jar", meteor_wrapper.METEOR_JAR, *map(str, files)]
         program += ["-r", str(most), "-l", "en", "-norm"]
+        # Left to itself, it cannot find its paraphrases under a path with a space or an accent.
+        program += ["-a", "data/paraphrase-en.gz"]
         report = run_java(program, _patience(padded), Path(meteor_wrapper.__file__).parent)
     scores = re.findall(r"^(?:Segment \d+|Final) score:\s+(\S+)", report, re.MULTILINE)
     if len(scores) != len(candidates) + 1:
