@@ -72,17 +72,17 @@ def _fold(name: str) -> str:
 
 
 def _choose(matches: list[Path], record: Record, folder: Path) -> Path:
-    """The match in the folder of the record's split, or else the one nearest the top."""
-
-    def distance(file: Path) -> tuple[bool, int]:
-        split = split_in_path(Path(os.path.relpath(file.parent, folder)))
-        return not (split and split in (record.split or "")), len(file.parts)
-
-    if len(matches) > 1:
-        matches = sorted(matches, key=distance)
-        if distance(matches[0]) == distance(matches[1]):
+    """The only match, or the only one in the folder of the record's split."""
+    if len(matches) > 1 and record.split:
+        splits = [split_in_path(Path(os.path.relpath(file.parent, folder))) for file in matches]
+        own = zip(matches, splits, strict=True)
+        matches = [file for file, split in own if split and split in record.split] or matches
+    top, *others = sorted(matches, key=lambda file: len(file.parts))
+    for other in others:
+        # A deeper file of the same size is a copy: Kaggle's Flickr30k holds itself once more.
+        if len(other.parts) == len(top.parts) or other.stat().st_size != top.stat().st_size:
             raise UserError(
-                f"{record.where}: {record.photo!r} could be {matches[0]} or {matches[1]}. "
+                f"{record.where}: {record.photo!r} could be {top} or {other}. "
                 "Name the photos' folder with --images, or write each photo's path."
             )
-    return matches[0]
+    return top

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from rlcap.data.walking import files_below
@@ -37,6 +37,16 @@ FORMATS = {
 }
 SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
 
+# By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _THREADS = min(16, os.cpu_count() or 1)
 _BATCHES_AHEAD = 2
 _TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels. Scale it down"
@@ -114,7 +124,8 @@ def load_batches(
 def _pixels(image: Image.Image, size: int) -> np.ndarray:
     _check_size(image)
     profile = image.info.get("icc_profile")
-    image = ImageOps.exif_transpose(image)
+    image.load()  # a TIFF turns itself upright here, and drops its tag
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if image.mode == "F" or image.mode.startswith("I"):
         image = _from_deep_gray(image)
     if image.has_transparency_data:
@@ -123,6 +134,8 @@ def _pixels(image: Image.Image, size: int) -> np.ndarray:
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
     image = image.resize((size, size), Image.Resampling.BICUBIC)
+    if turn is not None:
+        image = image.transpose(turn)
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     return np.array(image.convert("RGB"))

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from rlcap.data.photos import PhotoError, find_photos, load_batches, load_photo
 from tests.data.samples import draw_photos, write
@@ -64,6 +64,20 @@ def test_a_photo_taken_sideways_is_turned_upright(tmp_path, suffix):
     np.testing.assert_allclose(quarters(tmp_path / f"x.{suffix}"), QUARTERS, atol=8)
     with Image.open(tmp_path / f"x.{suffix}") as opened:
         np.testing.assert_allclose(quarters(opened), QUARTERS, atol=8)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_applied_even_beside_a_mistyped_tag(tmp_path, orientation):
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Orientation: orientation, ExifTags.Base.Make: "Camera"})
+    PICTURE.save(tmp_path / "clean.png", exif=exif)
+    make, resolution = (
+        struct.pack(">H", tag) for tag in (ExifTags.Base.Make, ExifTags.Base.XResolution)
+    )
+    PICTURE.save(tmp_path / "odd.png", exif=exif.tobytes().replace(make, resolution))
+    with Image.open(tmp_path / "clean.png") as clean:
+        expected = quarters(ImageOps.exif_transpose(clean))
+    np.testing.assert_array_equal(quarters(tmp_path / "odd.png"), expected)
 
 
 def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(tmp_path):

@@ -85,11 +85,11 @@ def test_coco_trains_on_its_train_folder_and_holds_out_its_val_folder(tmp_path, 
 
 
 def test_karpathys_restval_trains_and_keeps_cocos_id(tmp_path):
-    draw_photos(tmp_path / "val2014", ["a.jpg"])
+    draw_photos(tmp_path / "images", ["train2014/a.jpg", "val2014/a.jpg"])
     image = {"filename": "a.jpg", "split": "restval", "cocoid": 42, "sentences": [{"raw": "A b"}]}
-    write(tmp_path / "dataset_coco.json", json.dumps({"images": [image]}))
+    write(tmp_path / "dataset_coco.json", json.dumps({"images": [image | {"filepath": "val2014"}]}))
     [photo] = read(tmp_path).photos
-    assert photo[:4] == (tmp_path / "val2014/a.jpg", ["A b"], "train", "42")
+    assert photo[:4] == (tmp_path / "images/val2014/a.jpg", ["A b"], "train", "42")
 
 
 def test_the_broken_line_of_kaggles_flickr30k_is_read(tmp_path):
@@ -211,8 +211,9 @@ def test_a_namesake_never_stands_in_for_a_missing_photo(tmp_path):
     assert len(source.missing) == 2
 
 
-def test_a_name_that_fits_two_photos_is_refused(tmp_path):
-    draw_photos(tmp_path, ["cats/1.jpg", "dogs/1.jpg"])
+@pytest.mark.parametrize("other", ["dogs/1.jpg", "dogs/old/1.jpg"])
+def test_a_name_that_fits_two_photos_is_refused(tmp_path, other):
+    draw_photos(tmp_path, ["cats/1.jpg", other])
     file = write(tmp_path / "x.csv", "image,caption\n1.jpg,A cat")
     with pytest.raises(UserError, match=r"line 2: '1\.jpg' could be .*cats.* or .*dogs"):
         read(file)

@@ -19,8 +19,7 @@ from rlcap.errors import UserError
 _PICTURE = "(image|img|photo|picture)"
 _USUAL = {
     "image": [
-        f"{_PICTURE}?filename",
-        f"{_PICTURE}?(file)?path",
+        f"{_PICTURE}?(filename|filepath|path)",
         f"{_PICTURE}(file|name|s)?|file",
         f"{_PICTURE}id",
     ],

@@ -11,8 +11,9 @@ from rlcap.data.splits import split_named
 
 def read_karpathy(document: dict[str, Any], file: Path) -> Iterator[Record]:
     for where, image in objects(document, "images", str(file)):
-        # Its `filepath` is left out: COCO's names are unique, and users arrange the folders freely.
         photo = text_field(image, "filename", where)
+        if image.get("filepath"):
+            photo = f"{text_field(image, 'filepath', where)}/{photo}"
         split = split_named(text_field(image, "split", where), where)
         id_ = text_field(image, "cocoid", where) if "cocoid" in image else None
         sentences = objects(image, "sentences", where)
