@@ -27,10 +27,12 @@ class Data(Section):
     """What to prepare into `RUN/data` otherwise: anything that `rlcap prepare` takes."""
     encoder: str = "dinov2"
     """The encoder for `source`: `vgg16`, `dinov2` or a timm name."""
+    subset: tuple[PositiveInt, PositiveInt] | None = None
+    """How many of `source`'s training and validation photos to keep. With null, all."""
 
 
 class Schedule(Section):
-    generator_pretrain_epochs: NonNegativeInt = 10
+    generator_pretrain_epochs: NonNegativeInt = 8
     """Epochs of G by maximum likelihood. An epoch is one pass over the training images."""
     discriminator_pretrain_epochs: NonNegativeInt = 4
     """Epochs of D against the best pre-trained G."""

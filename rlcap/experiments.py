@@ -130,7 +130,8 @@ def _open_run(
             stack.enter_context(ray_session(address))
             plan = plan_resources(config.resources, cluster_nodes(), len(choices))
         if not data:
-            prepare(config.data.source, config.data.path, encoder=config.data.encoder)
+            own = config.data
+            prepare(str(own.source), str(own.path), encoder=own.encoder, subset=own.subset)
         job = Job(config)
         identity["dataset"] = job.dataset.fingerprint
         check_same(run, manifest, identity)

@@ -1,8 +1,11 @@
+import csv
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import rlcap
 
 settings.register_profile("rlcap", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("rlcap")
@@ -15,3 +18,49 @@ def shared_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("RLCAP_TEST_DATA does not name a folder of real data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def scene_photos(tmp_path_factory):
+    """A folder of drawn scenes with a table of their captions and splits."""
+    from rlcap.data.scenes import scenes
+
+    folder = tmp_path_factory.mktemp("scene photos")
+    with (folder / "captions.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "caption", "split"])
+        for split, count in {"train": 48, "val": 8, "test": 8}.items():
+            for scene in scenes()[split][:count]:
+                scene.draw().save(folder / f"{scene.name}.png")
+                table.writerows([f"{scene.name}.png", text, split] for text in scene.captions())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scene_data(scene_photos, tmp_path_factory):
+    """Those scenes, prepared with the smallest real encoder."""
+    folder = tmp_path_factory.mktemp("scene data")
+    rlcap.prepare(scene_photos, folder, encoder="timm/resnet18.a1_in1k")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(scene_data):
+    """Makes a config of small networks and a short schedule, with some dotted keys changed."""
+    from rlcap.config_files import load_config
+
+    settings = {
+        "data": {"path": str(scene_data)},
+        "batch_size": 8,
+        "generator": {"embedding": 32, "hidden": 32, "dropout": 0.1, "max_length": 18},
+        "discriminator": {"embedding": 8, "filters": {1: 8, 3: 8}, "learning_rate": 0.01},
+        "pretraining": {"learning_rate": 0.02},
+        "schedule": {
+            "generator_pretrain_epochs": 2,
+            "discriminator_pretrain_epochs": 1,
+            "adversarial_epochs": 2,
+            "turn_batches": 4,
+        },
+        "resources": {"cpus": 1, "gpus": 0},
+    }
+    return lambda overrides=None: load_config(settings, overrides)

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from rlcap.data.vocabulary import END, UNKNOWN
 from rlcap.models.captions import real_positions
 from rlcap.models.features import Features
-from rlcap.models.layers import Dropout, FeatureProjection
+from rlcap.models.layers import Dropout, FeatureProjection, pad_rows, round_size
 
 
 class Context(NamedTuple):
@@ -37,7 +37,8 @@ class GridAttention(nn.Module):
 
     def remember(self, grids: Tensor) -> Tensor:
         cells = self.dropout(F.gelu(self.cell(grids) + self.place))
-        return self.key_value(cells).unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        memory = self.key_value(cells).unflatten(2, (2, self.heads, -1))
+        return memory.permute(2, 0, 3, 1, 4).contiguous()
 
     def forward(self, memory: Tensor, images: Tensor, outputs: Tensor) -> Tensor:
         """What each of `outputs` [R, H] reads from its image's grid [R, E]. `images` is sorted.
@@ -47,13 +48,15 @@ class GridAttention(nn.Module):
         """
         keys, values = memory
         slots = torch.arange(len(images), device=images.device) - torch.searchsorted(images, images)
-        queries, most = self.query(outputs), int(slots.max()) + 1
+        most = round_size(int(slots.max()) + 1)
         seats = images * most + slots
+        queries = self.query(pad_rows(outputs))[: len(images)] / keys.shape[-1] ** 0.5
         grouped = queries.new_zeros(len(keys) * most, queries.shape[1]).index_copy(
             0, seats, queries
         )
         grouped = grouped.view(len(keys), most, self.heads, -1).transpose(1, 2)
-        read = F.scaled_dot_product_attention(grouped, keys, values)  # [B, heads, most, E / heads]
+        # For so few keys, a CPU runs this several times as fast as the fused kernel.
+        read = (grouped @ keys.mT).softmax(dim=-1) @ values  # [B, heads, most, E / heads]
         return read.transpose(1, 2).reshape(len(keys) * most, -1).index_select(0, seats)
 
 
@@ -113,39 +116,38 @@ class Generator(nn.Module):
     def forward(self, features: Features, images: Tensor, captions: Tensor) -> Tensor:
         """Teacher forcing: the logits [P, V] that predict each real position of `captions`."""
         context, real = self.see(features), real_positions(captions)
+        # A little padding is read as well, which makes the number of inputs a round one.
+        spare = round_size(count := int(real.sum())) - count
+        read = real | ((~real).flatten().cumsum(dim=0) <= spare).view_as(real)
         # Packing the cells' numbers says where each input comes from and each output belongs.
         cells = torch.arange(captions.numel(), device=captions.device).view_as(captions)
-        packed = pack_padded_sequence(cells, real.sum(dim=1).cpu(), True, enforce_sorted=False)
+        packed = pack_padded_sequence(cells, read.sum(dim=1).cpu(), True, enforce_sorted=False)
         previous = F.pad(captions[:, :-1], (1, 0), value=END).take(packed.data)
         owners = images[packed.data // captions.shape[1]]
-        inputs = self._inputs(context, owners, previous)
-        state = tuple(self.first_state(context, images))
-        outputs = self.lstm(packed._replace(data=inputs), state)[0].data
-        by_row = packed.data.argsort()
-        return self._logits(context, owners[by_row], outputs.index_select(0, by_row))
+        inputs = packed._replace(data=self._inputs(context, owners, previous))
+        outputs = self.lstm(inputs, tuple(self.first_state(context, images)))[0].data
+        wanted = packed.data.argsort()[real[read]]
+        return self._logits(context, owners[wanted], outputs.index_select(0, wanted))
 
     def step(
         self, context: Context, images: Tensor, tokens: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Reads one token a row. Returns the policy's logits [R, V] for the next, and the state."""
-        outputs, states = self._inputs(context, images, tokens), []
-        for weights, hidden, cell in zip(self.lstm.all_weights, *state, strict=True):
-            outputs, cell = torch.lstm_cell(outputs, (hidden, cell), *weights)
-            states.append(torch.stack([outputs, cell]))
-        return forbid_unknown(self._logits(context, images, outputs)), torch.stack(states, dim=1)
+        outputs, state = pad_rows(self._inputs(context, images, tokens)), pad_rows(state)
+        new_state = torch.empty_like(state)
+        for layer, weights in enumerate(self.lstm.all_weights):
+            outputs, cell = torch.lstm_cell(outputs, tuple(state[:, layer]), *weights)
+            new_state[0, layer], new_state[1, layer] = outputs, cell
+        logits = self._logits(context, images, outputs[: len(images)])
+        logits[:, UNKNOWN] = -torch.inf  # G may expect a rare word, but it cannot write one
+        return logits, new_state[:, :, : len(images)]
 
     def _inputs(self, context: Context, images: Tensor, tokens: Tensor) -> Tensor:
         words = self._input_scale * self.embedding(tokens).to(context.images.dtype)
         return self.dropout(words + context.images.index_select(0, images))
 
     def _logits(self, context: Context, images: Tensor, outputs: Tensor) -> Tensor:
-        summary = self.readout(self.dropout(outputs))
+        summary = self.readout(pad_rows(self.dropout(outputs)))
         if self.attention:
-            summary = summary + self.attention(context.memory, images, outputs)
-        return F.linear(summary, self.embedding.weight, self.word_bias)
-
-
-def forbid_unknown(logits: Tensor) -> Tensor:
-    """Turns logits [R, V] into the policy's, in place: G may predict a rare word, not write it."""
-    logits[:, UNKNOWN] = -torch.inf
-    return logits
+            summary = summary + pad_rows(self.attention(context.memory, images, outputs))
+        return F.linear(summary, self.embedding.weight, self.word_bias)[: len(images)]

@@ -1,7 +1,23 @@
 """Layers that G and D share."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+
+def round_size(size: int) -> int:
+    """The next of a few round sizes: multiples of 8, and eight to each doubling above 64.
+
+    A CPU compiles and caches a bfloat16 matrix product for each new shape, at about half the cost
+    of running it. Batches that change size with every step would do little else.
+    """
+    return size + -size % (1 << max(3, size.bit_length() - 4))
+
+
+def pad_rows(values: Tensor) -> Tensor:
+    """Appends rows of zeros to `values` [..., rows, width], up to a round number of rows."""
+    extra = round_size(values.shape[-2]) - values.shape[-2]
+    return F.pad(values, (0, 0, 0, extra)) if extra else values
 
 
 class Dropout(nn.Dropout):

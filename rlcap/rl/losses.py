@@ -39,11 +39,9 @@ def generator_losses(
     sampled = (order >= len(references))[:, None].expand_as(real)[real]  # [P]
 
     logits = generator(features, images, captions)
-    # The policy that drew the samples could not write the unknown token.
-    logits = logits.index_put_(
-        (sampled.nonzero()[:, 0], torch.tensor(UNKNOWN)), logits.new_tensor(-torch.inf)
-    )
-    surprise = F.cross_entropy(logits, captions[real], reduction="none")
+    logits[sampled, UNKNOWN] = -torch.inf  # as in the policy that drew the samples
+    with torch.autocast(logits.device.type, enabled=False):  # spares a float32 copy of the logits
+        surprise = F.cross_entropy(logits, captions[real], reduction="none").float()
     return masked_mean(surprise, ~sampled), masked_mean(advantages[real] * surprise, sampled)
 
 

@@ -1,0 +1,77 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from rlcap.models.chance import fold
+from rlcap.models.features import Features
+from rlcap.rl import rollouts as rollouts_module
+from rlcap.rl.estimators import leave_one_out, monte_carlo
+from rlcap.rl.rollouts import Rollouts
+from tests.small import LENGTH, every_caption, padded, random_features, small_generator, unpadded
+
+KEYS = fold(1, torch.arange(3))
+
+
+def reward(images, captions):
+    """Between 0 and 1, and different for every image and caption."""
+    code = (captions * 5 ** torch.arange(LENGTH)).sum(dim=1) + 1000 * images
+    return (code * 12.9898).sin() ** 2
+
+
+def test_samples_follow_the_policy():
+    generator, features, samples = small_generator(), random_features(3), 20_000
+    for image, rows in enumerate(Rollouts(generator, features, reward, KEYS, samples).captions):
+        chances, seen = every_caption(generator, features, image), Counter(map(unpadded, rows))
+        assert set(seen) <= set(chances)
+        for caption, chance in chances.items():
+            assert abs(seen[caption] - samples * chance) <= 4.5 * (samples * chance) ** 0.5 + 2
+
+
+@pytest.mark.parametrize("heads", [0, 2])
+def test_each_token_gets_the_exact_value_of_its_own_prefix(heads):
+    generator, features = small_generator(heads=heads), random_features(3)
+    rollouts = Rollouts(generator, features, reward, KEYS, samples=30)
+    values = monte_carlo(rollouts, rollouts.rewards(), completions=3000)
+
+    expected = torch.zeros_like(values)
+    for image, rows in enumerate(rollouts.captions):
+        for sample, caption in enumerate(map(unpadded, rows)):
+            for position in range(len(caption)):
+                endings = every_caption(generator, features, image, caption[: position + 1])
+                rewards = reward(torch.tensor(image), padded(*endings))
+                expected[image, sample, position] = rewards @ torch.tensor([*endings.values()])
+    assert len({len(unpadded(row)) for row in rollouts.captions.flatten(0, 1)}) > 2
+    torch.testing.assert_close(values, expected, atol=0.03, rtol=0)
+    assert (values[expected == 0] == 0).all()
+
+
+def test_neither_chunks_nor_the_rest_of_the_batch_change_a_value(monkeypatch):
+    generator, features = small_generator(), random_features(3)
+    whole = Rollouts(generator, features, reward, KEYS, samples=4)
+    expected = whole.prefix_values(8)[2:]
+    monkeypatch.setattr(rollouts_module, "_MOST_COMPLETIONS", 20)
+    last = Features(features.vectors[2:], features.grids[2:])
+    part = Rollouts(generator, last, lambda i, c: reward(i + 2, c), KEYS[2:], samples=4)
+    assert torch.equal(part.captions, whole.captions[2:])
+    torch.testing.assert_close(part.prefix_values(8), expected)
+
+
+def test_captions_that_end_at_once_have_nothing_to_complete():
+    generator = small_generator()
+    generator.word_bias.data[0] = 1000
+    rollouts = Rollouts(generator, random_features(3), reward, KEYS, samples=1)
+    values = monte_carlo(rollouts, rollouts.rewards(), completions=2)
+    assert torch.equal(values[..., 0], rollouts.rewards())
+    assert not values[..., 1:].any()
+
+
+def test_leave_one_out_compares_a_caption_with_its_images_others():
+    rollouts = Rollouts(small_generator(), random_features(3), reward, KEYS, samples=4)
+    advantages = leave_one_out(rollouts, rollouts.rewards())
+    for image, rows in enumerate(rollouts.captions):
+        rewards = reward(torch.tensor(image), rows).tolist()
+        for sample, row in enumerate(rows):
+            gain = rewards[sample] - sum(rewards[:sample] + rewards[sample + 1 :]) / 3
+            expected = [gain] * len(unpadded(row)) + [0] * (LENGTH - len(unpadded(row)))
+            assert advantages[image, sample].tolist() == pytest.approx(expected, abs=1e-6)

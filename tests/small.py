@@ -1,0 +1,92 @@
+"""Networks small enough that every caption they can write can be listed, and slow ways to run them."""
+
+import itertools
+import subprocess
+import sys
+
+import torch
+
+from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.models.discriminator import Discriminator
+from rlcap.models.features import Features
+from rlcap.models.generator import Generator
+
+WORDS, LENGTH, VECTOR, GRID = 5, 4, 6, (3, 4)
+
+
+def small_generator(seed=0, heads=2, layers=1):
+    torch.manual_seed(seed)
+    sizes = {"embedding": 8, "hidden": 12, "layers": layers, "attention_heads": heads}
+    generator = Generator(WORDS, VECTOR, GRID, max_length=LENGTH, dropout=0.5, **sizes)
+    with torch.no_grad():
+        for weights in generator.parameters():
+            weights.normal_(std=0.5)  # large enough that the image and the prefix matter
+    return generator.eval()
+
+
+def small_discriminator(sees_image=True):
+    torch.manual_seed(0)
+    filters = {1: 3, 2: 4, 6: 5}
+    return Discriminator(
+        WORDS, VECTOR, embedding=4, filters=filters, dropout=0.5, sees_image=sees_image
+    ).eval()
+
+
+def random_features(images, seed=0):
+    chance = torch.Generator().manual_seed(seed)
+    shapes = (images, VECTOR), (images, *GRID)
+    return Features(*(torch.randn(shape, generator=chance) for shape in shapes))
+
+
+def padded(*captions, length=LENGTH):
+    return torch.tensor([[*each, *[END] * (length - len(each))] for each in captions])
+
+
+def plain_logits(generator, features, image, prefix):
+    """The logits after one prefix, from nothing but the weights and torch's stock layers."""
+    picture = generator.image(features.vectors[image]).tanh()
+    hidden, cell = generator.start(picture).tanh().view(2, generator.lstm.num_layers, -1)
+    scale = generator.embedding.embedding_dim**0.5 / 2
+    inputs = scale * generator.embedding(torch.tensor([END, *prefix])) + picture
+    output = generator.lstm(inputs, (hidden, cell))[0][-1]
+    summary = generator.readout(output)
+    if attention := generator.attention:
+        cells = torch.nn.functional.gelu(attention.cell(features.grids[image]) + attention.place)
+        query, keys, values = (
+            each.unflatten(1, (attention.heads, -1)).transpose(0, 1)
+            for each in (attention.query(output)[None], *attention.key_value(cells).chunk(2, dim=1))
+        )
+        read = torch.nn.functional.scaled_dot_product_attention(query, keys, values)
+        summary = summary + read.flatten()
+    return generator.embedding.weight @ summary + generator.word_bias
+
+
+def plain_policy(generator, features, image, prefix):
+    """The log-probability of each next token."""
+    logits = plain_logits(generator, features, image, prefix)
+    return logits.index_fill(0, torch.tensor(UNKNOWN), -torch.inf).log_softmax(dim=0)
+
+
+@torch.no_grad()
+def every_caption(generator, features, image, prefix=()):
+    """The probability of every way to finish a prefix."""
+    if END in prefix or len(prefix) == LENGTH:
+        return {prefix: 1.0}
+    policy = plain_policy(generator, features, image, prefix).exp().tolist()
+    return {
+        caption: policy[token] * chance
+        for token in range(WORDS)
+        if token != UNKNOWN
+        for caption, chance in every_caption(generator, features, image, (*prefix, token)).items()
+    }
+
+
+def unpadded(row):
+    """A row's words, and its end token if it has one."""
+    words = tuple(itertools.takewhile(lambda token: token != END, row.tolist()))
+    return words if len(words) == len(row) else (*words, END)
+
+
+def rlcap(*arguments, module="rlcap", **options):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
