@@ -10,14 +10,27 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _yes_is_not_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise PydanticCustomError("switch", "This setting is not a switch")
+        return value
 
 
 class Data(Section):
@@ -53,11 +66,11 @@ class Generator(Section):
     """Width of the LSTM."""
     layers: PositiveInt = 1
     """Layers of the LSTM."""
-    dropout: float = Field(0.4, ge=0, lt=1)
+    dropout: float = Field(default=0.4, ge=0, lt=1)
     """Share of units dropped in training."""
     attention_heads: NonNegativeInt = 4
     """Heads that attend over the image's grid. With 0, G sees only the image's vector."""
-    max_length: int = Field(20, ge=2, le=512)
+    max_length: int = Field(default=20, ge=2, le=512)
     """Most tokens in a caption, the end token included. Longer training captions are cut."""
 
     @model_validator(mode="after")
@@ -70,9 +83,11 @@ class Generator(Section):
 class Discriminator(Section):
     embedding: PositiveInt = 64
     """Width of the word embedding."""
-    filters: dict[PositiveInt, PositiveInt] = Field({1: 128, 2: 128, 3: 128, 4: 128}, min_length=1)
+    filters: dict[PositiveInt, PositiveInt] = Field(
+        default={1: 128, 2: 128, 3: 128, 4: 128}, min_length=1
+    )
     """Number of filters for each window width."""
-    dropout: float = Field(0.25, ge=0, lt=1)
+    dropout: float = Field(default=0.25, ge=0, lt=1)
     """Share of units dropped in training."""
     sees_image: bool = True
     """Whether D also judges the match with the image, learning from mismatched pairs."""
@@ -124,9 +139,9 @@ class Reward(Section):
 class Validation(Section):
     metric: Literal["CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L"] = "CIDEr"
     """The score that chooses the best epoch and the best trial."""
-    beam: int = Field(3, ge=1, le=100)
+    beam: int = Field(default=3, ge=1, le=100)
     """Beam width, which also becomes the model's default."""
-    images: int = Field(5000, ge=2)
+    images: int = Field(default=5000, ge=2)
     """Most validation images to score after each epoch."""
 
 
@@ -149,13 +164,13 @@ class Search(Section):
     space: dict[str, list[Any]] = {}
     """The values to try for each dotted key, such as `schedule.adversarial_epochs: [2, 4]`."""
     trials: PositiveInt | None = None
-    """How many combinations to try, drawn at random without repeats. With null, all of them."""
+    """How many combinations to try, drawn without repeats. With null, all of them."""
 
 
 class Config(Section):
     seed: int = 0
     """Decides the first weights, the order of the data, dropout and every sampled token."""
-    batch_size: int | None = Field(None, ge=2)
+    batch_size: int | None = Field(default=None, ge=2)
     """Images in a batch. With null, 32, or fewer so that an epoch has 40 batches, down to 4."""
     min_count: PositiveInt | None = None
     """How often a word must occur to be in the vocabulary. With null, 5 times, or fewer if over 5%

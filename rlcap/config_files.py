@@ -1,6 +1,7 @@
 """Configs as users give them: a YAML file or a name, and `key=value` overrides."""
 
 import difflib
+import reprlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -30,7 +31,7 @@ def load_config(config: ConfigLike = None, overrides: Mapping[str, Any] | None =
         origin, given = str(config), _read(config)
     if not isinstance(given, Mapping):
         raise UserError(f"{origin} is not a config, which has lines such as `seed: 1`.")
-    settings = dict(_flatten(given, origin)) | dict(_flatten(overrides or {}, "the overrides"))
+    settings = _unrepeated(given, origin) | _unrepeated(overrides or {}, "the overrides")
     tree: dict[str, Any] = {}
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
@@ -58,7 +59,7 @@ def dump_config(config: Config) -> str:
 
 def settings_of(config: Config) -> dict[str, Any]:
     """Every value by its dotted key, in JSON's types."""
-    return dict(_flatten(config.model_dump(mode="json"), "the config"))
+    return dict(flatten(config.model_dump(mode="json"), "the config"))
 
 
 def fields(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -108,7 +109,8 @@ def _parse(text: str | bytes, origin: str) -> Any:
         raise UserError(f"{origin} is not valid YAML: {error}") from None
 
 
-def _flatten(given: Mapping[str, Any], origin: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(given: Mapping[str, Any], origin: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key, however it is nested. An unknown key is refused."""
     keys = dict(fields())
     for name, value in given.items():
         key = f"{prefix}{name}"
@@ -117,9 +119,18 @@ def _flatten(given: Mapping[str, Any], origin: str, prefix: str = "") -> Iterato
         elif not any(known.startswith(f"{key}.") for known in keys):
             raise UserError(f"In {origin}: there is no setting {key}. {_suggest(key, keys)}")
         elif isinstance(value, Mapping | None):
-            yield from _flatten(value or {}, origin, f"{key}.")
+            yield from flatten(value or {}, origin, f"{key}.")
         else:
             raise UserError(f"In {origin}: {key} is a section. Set a key in it, as {key}.KEY.")
+
+
+def _unrepeated(given: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    settings = {}
+    for key, value in flatten(given, origin):
+        if key in settings:
+            raise UserError(f"In {origin}: {key} is set twice. Remove one.")
+        settings[key] = value
+    return settings
 
 
 def _suggest(key: str, keys: Iterable[str]) -> str:
@@ -132,4 +143,4 @@ def _explain(error: Any) -> str:
     key, message = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
     if error["type"] == "value_error":
         return f"{key}: {message}" if key else message
-    return f"{key} is {error['input']!r}. {message}"
+    return f"{key} is {reprlib.repr(error['input'])}. {message}"

@@ -9,7 +9,7 @@ RUN = Kind("run", version=1)
 HISTORY = "history.json"
 RESULT = "result.json"
 """Written last, so it marks a run or a trial as finished."""
-TRIALS = "trials.json"
+REPORT = "report.html"
 BEST_CONFIG = "best.yaml"
 
 
@@ -25,6 +25,13 @@ def check_same(folder: Folder, stored: dict[str, Any], given: dict[str, Any]) ->
             f"{folder} holds a different run: {'; '.join(changes)}. "
             "Repeat its command to resume it, or choose another --out."
         )
+
+
+def is_finished(run: Folder) -> bool:
+    """A search with failed trials is not: the same command tries them again."""
+    if not run.has(RESULT):
+        return False
+    return all(trial["status"] == "done" for trial in run.read_json(RESULT).get("trials", []))
 
 
 def trial_folder(run: Folder, number: int) -> Folder:

@@ -1,8 +1,6 @@
-"""Networks small enough that every caption they can write can be listed, and slow ways to run them."""
+"""Networks so small that all their captions can be listed, and slow, plain ways to run them."""
 
 import itertools
-import subprocess
-import sys
 
 import torch
 
@@ -85,8 +83,3 @@ def unpadded(row):
     """A row's words, and its end token if it has one."""
     words = tuple(itertools.takewhile(lambda token: token != END, row.tolist()))
     return words if len(words) == len(row) else (*words, END)
-
-
-def rlcap(*arguments, module="rlcap", **options):
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)

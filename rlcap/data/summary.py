@@ -8,6 +8,7 @@ import numpy as np
 
 from rlcap.data.store import SPLITS, Dataset
 from rlcap.data.tokenizer import tokenize
+from rlcap.data.vocabulary import SPECIAL_WORDS
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "splits": {split: splits[split] for split in SPLITS if split in splits},
         "encoder": dataset.encoder,
         "unit": dataset.unit,
-        "vocabulary": len(vocabulary),
+        "vocabulary": len(vocabulary) - len(SPECIAL_WORDS),
         "unknown_rate": {
             "train": int((tokens >= len(vocabulary)).sum()) / max(len(tokens), 1),
             "val": sum(word not in known for word in words) / max(len(words), 1),

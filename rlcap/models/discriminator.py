@@ -28,11 +28,11 @@ class Discriminator(nn.Module):
     ) -> None:
         super().__init__()
         total = sum(filters.values())
-        self.sees_image = sees_image
+        self.sees_image, self.widths = sees_image, sorted(filters)
         self.embedding = nn.Embedding(vocabulary_size, embedding)
         # Convolutions as matrix products over unfolded windows, which CPUs run far faster.
         self.filters = nn.ModuleList(
-            nn.Linear(width * embedding, count) for width, count in sorted(filters.items())
+            nn.Linear(width * embedding, filters[width]) for width in self.widths
         )
         self.highway = nn.Linear(total, 2 * total)
         self.dropout = Dropout(dropout)
@@ -50,8 +50,8 @@ class Discriminator(nn.Module):
         padding = ~real_positions(captions)[..., None]
         words, size = self.embedding(captions).flatten(1), self.embedding.embedding_dim
         peaks = []
-        for bank in self.filters:
-            span = bank.weight.shape[1]
+        for width, bank in zip(self.widths, self.filters, strict=True):
+            span = width * size
             windows = F.pad(words, (span - size, 0)).unfold(1, span, size)  # [R, T, span]
             peaks.append(bank(windows.contiguous()).masked_fill_(padding, -torch.inf).amax(dim=1))
         pooled = torch.cat(peaks, dim=1).relu()

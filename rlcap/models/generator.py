@@ -124,8 +124,11 @@ class Generator(nn.Module):
         packed = pack_padded_sequence(cells, read.sum(dim=1).cpu(), True, enforce_sorted=False)
         previous = F.pad(captions[:, :-1], (1, 0), value=END).take(packed.data)
         owners = images[packed.data // captions.shape[1]]
-        inputs = packed._replace(data=self._inputs(context, owners, previous))
-        outputs = self.lstm(inputs, tuple(self.first_state(context, images)))[0].data
+        inputs, state = self._inputs(context, owners, previous), self.first_state(context, images)
+        if inputs.is_cuda:  # cuDNN's LSTM autocasts to float16, in which gradients would underflow
+            inputs, state = inputs.float(), state.float()
+        with torch.autocast("cuda", enabled=False):
+            outputs = self.lstm(packed._replace(data=inputs), tuple(state))[0].data
         wanted = packed.data.argsort()[real[read]]
         return self._logits(context, owners[wanted], outputs.index_select(0, wanted))
 

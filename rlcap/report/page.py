@@ -14,10 +14,9 @@ from PIL import Image
 from rlcap.data.photos import PhotoError, load_photo
 from rlcap.errors import UserError
 from rlcap.report.wording import trial_cells, verdict
-from rlcap.runs import BEST_CONFIG, HISTORY, RESULT, RUN, trial_folder
+from rlcap.runs import BEST_CONFIG, HISTORY, REPORT, RESULT, RUN, trial_folder
 from rlcap.storage import Folder, PathLike
 
-_PAGE = "report.html"
 _THUMBNAIL = 176
 
 
@@ -43,8 +42,8 @@ def write_report(run: PathLike) -> str:
         curves=_curves(best.read_json(HISTORY), result["metric"]),
         examples=examples,
     )
-    folder.write(_PAGE, page.encode())
-    return f"{folder}/{_PAGE}"
+    folder.write(REPORT, page.encode())
+    return f"{folder}/{REPORT}"
 
 
 def _curves(history: list[dict[str, Any]], metric: str) -> str:

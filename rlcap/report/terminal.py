@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlcap.report.wording import trial_cells, verdict
+from rlcap.runs import REPORT
 
 _EXAMPLES = 4
 _SCORES = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
@@ -36,4 +37,4 @@ def print_result(result: dict[str, Any], run: Path) -> None:
         )
     click.echo("\n" + "  ".join(f"{name} {best[f'val/{name}']:.3f}" for name in _SCORES))
     click.echo(verdict(result))
-    click.echo(f"Model: {run / 'model'}\nReport: {run / 'report.html'}")
+    click.echo(f"Model: {run / 'model'}\nReport: {run / REPORT}")

@@ -29,6 +29,8 @@ _DISCRIMINATOR_CHUNK = 32  # batches whose negatives are generated at once
 class CaptionGAN(Algorithm):
     """It keeps its checkpoint and its models in `config.folder`, and resumes from what is there."""
 
+    _lag = math.inf  # updates of G since its weights were published
+
     def training_step(self) -> None:
         stage, epoch = self.schedule.epochs[len(self.journal.history)]
         if len(self.journal.history) == self.schedule.likelihood_epochs:
@@ -183,7 +185,6 @@ class CaptionGAN(Algorithm):
         self.schedule = Schedule(config.settings, self._batches["policy"].per_epoch)
         self.journal = Journal(config.folder, self.job)
         self.on_step: Callable[[], None] = lambda: None
-        self._lag = math.inf
         self._discriminator_weights = self.discriminator.publish.remote()
         if checkpoint := self.journal.checkpoint():
             self.set_state(checkpoint)

@@ -1,5 +1,6 @@
 """rlcap's settings, in the form that RLlib builds an Algorithm from."""
 
+import logging
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -15,6 +16,7 @@ from rlcap.training.runner import RolloutRunner
 class CaptionGANConfig(AlgorithmConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
+        logging.getLogger("ray.rllib").setLevel(logging.ERROR)  # its advice is for RLlib's users
         self.settings: Any = None
         self.plan: Any = None
         self.folder: Any = None

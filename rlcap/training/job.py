@@ -58,6 +58,12 @@ class Job:
             f"Training on {photos:,} photos in batches of {self.batch_size}, with "
             f"{len(self.vocabulary) - len(SPECIAL_WORDS):,} words."
         ]
+        if self.parent:
+            added = len(self.vocabulary) - len(self.parent.vocabulary)
+            notices.append(
+                f"G keeps the layers and widths of {self.config.start_from}, and gains "
+                f"{added:,} words."
+            )
         if self.corpus.cut:
             notices.append(
                 f"{self.corpus.cut:,} training captions are cut to generator.max_length, "

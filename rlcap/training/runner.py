@@ -92,8 +92,8 @@ class RolloutRunner(EnvRunner, Checkpointable):
     def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
         words = len(self.job.vocabulary)
         prefix = gym.spaces.MultiDiscrete([words] * self.job.config.generator.max_length)
-        image = gym.spaces.Discrete(len(self.features))
-        return {DEFAULT_MODULE_ID: (gym.spaces.Tuple([image, prefix]), gym.spaces.Discrete(words))}
+        state = gym.spaces.Tuple([gym.spaces.Discrete(len(self.features)), prefix])
+        return {DEFAULT_MODULE_ID: (state, gym.spaces.Discrete(words))}
 
     def assert_healthy(self) -> None:
         assert self.discriminator, "the actor's set-up did not finish"

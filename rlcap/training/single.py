@@ -3,8 +3,11 @@
 from functools import partial
 from typing import Any
 
+from ray.exceptions import OutOfMemoryError, RayActorError
+
 from rlcap.config import Config
 from rlcap.console import progress_bar, say
+from rlcap.errors import UserError
 from rlcap.storage import Folder
 from rlcap.training.algorithm import CaptionGAN
 from rlcap.training.algorithm_config import algorithm_options
@@ -37,6 +40,8 @@ def run_single(config: Config, plan: Plan, folder: Folder) -> None:
                     )
                 algorithm.on_step = partial(progress.advance, bars[stage])
                 say(_describe(algorithm.train(), epochs))
+    except (RayActorError, OutOfMemoryError) as error:
+        raise UserError(f"{error}\nAn actor was lost. Repeat the command to resume.") from None
     finally:
         algorithm.stop()
 

@@ -5,7 +5,7 @@ import os
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,15 +15,6 @@ from ray._private import ray_constants, services
 
 from rlcap.errors import UserError
 
-_EVERYWHERE = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "off:",
-    # Under `uv run`, Ray would upload the working directory and start its workers through uv.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-}
-# Despite its name this works on Linux: Ray listens on loopback, and seeks no LAN address.
-_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-
 
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
@@ -31,23 +22,49 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    with ExitStack() as stack:
-        # Ray's processes read the environment. This one read it on import, into constants.
-        stack.enter_context(patch.dict(os.environ, _EVERYWHERE))
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-        if address is None:
-            stack.enter_context(patch.dict(os.environ, _LOOPBACK))
-            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-            stack.enter_context(_without_cloud_probe())
-            options["include_dashboard"] = False
-        stack.callback(ray.shutdown)
+    if address and "://" in address:
+        raise UserError(f"Give --address as auto or HOST:PORT, on a cluster node, not {address}.")
+    with _common_settings() if address else local_settings():
         try:
-            ray.init(address or "local", **options)
-        except ConnectionError as error:
-            if address is None:
-                raise
-            raise UserError(f"No Ray cluster answers at {address}: {error}") from None
+            _start(address)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _start(address: str | None) -> None:
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if not address:
+        ray.init("local", include_dashboard=False, **options)
+        return
+    try:
+        ray.init(address, **options)
+    except (ConnectionError, ValueError) as error:
+        raise UserError(f"No Ray cluster answers at {address}: {error}") from None
+
+
+@contextmanager
+def _common_settings() -> Iterator[None]:
+    """Ray's own processes read the environment. This one has read it already, into constants."""
+    with (
+        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="off:"),
+        # Under `uv run`, Ray would upload the working directory and start its workers through uv.
+        patch.dict(os.environ, RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"),
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        yield
+
+
+@contextmanager
+def local_settings() -> Iterator[None]:
+    """A Ray started in this block listens on loopback only, and contacts nothing."""
+    with (
+        _common_settings(),
+        # Despite its name this works on Linux, and stops the search for a LAN address.
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _without_cloud_probe(),
+    ):
         yield
 
 

@@ -1,6 +1,7 @@
 """A search: Ray Tune runs one trial for each schedule, while a table shows how they stand."""
 
 import os
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -12,7 +13,7 @@ from rlcap.config import Config
 from rlcap.console import console, say
 from rlcap.errors import UserError
 from rlcap.report.terminal import trial_table
-from rlcap.runs import HISTORY, RESULT, TRIALS, trial_folder
+from rlcap.runs import HISTORY, RESULT, trial_folder
 from rlcap.storage import Folder
 from rlcap.training.algorithm import CaptionGAN
 from rlcap.training.algorithm_config import algorithm_options
@@ -27,8 +28,8 @@ _TUNE_SETTINGS = {
 
 def run_trials(
     configs: list[Config], choices: list[dict[str, Any]], plan: Plan, run: Folder
-) -> None:
-    """Runs the trials that are not finished, and writes the table of them all."""
+) -> list[dict[str, Any]]:
+    """Runs the trials that are not finished, and returns a row for every trial."""
     folders = [trial_folder(run, number) for number in range(1, len(configs) + 1)]
     rows = [
         {"trial": index + 1, "settings": choices[index], **_standing(folder)}
@@ -56,9 +57,9 @@ def run_trials(
                     verbose=0,
                 ),
             ).fit()
-    run.write_json(TRIALS, rows)
     if not any(row["status"] == "done" for row in rows):
         raise UserError(f"Every trial failed. The first: {rows[0].get('error')}")
+    return rows
 
 
 def _standing(folder: Folder) -> dict[str, Any]:
@@ -110,8 +111,9 @@ class _Standings(tune.Callback):
         self._announce(f"Trial {row['trial']} is done: val {self._metric} {row['score']:.3f}.")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        row, error = self._row(trial), trial.get_error()
-        row.update(status="failed", error=str(getattr(error, "cause", error)))
+        # Tune has just written the traceback to this file, which ends with the error itself.
+        row, reason = self._row(trial), Path(trial.error_file).read_text().strip().splitlines()[-1]
+        row.update(status="failed", error=reason.removeprefix("rlcap.errors.UserError: "))
         self._announce(f"Trial {row['trial']} failed: {row['error']}")
 
     def _announce(self, message: str) -> None:

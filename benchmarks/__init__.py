@@ -1,0 +1,1 @@
+"""rlcap timed beside a baseline in the same run: python -m benchmarks [NAME...] [--json]"""

@@ -1,0 +1,121 @@
+import json
+import shutil
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import rlcap
+from rlcap.config_files import load_config
+from rlcap.report.wording import verdict
+from rlcap.runs import RUN
+from rlcap.storage import Folder
+from tests.commands import invoke, python
+
+
+def stamps(folder):
+    return {file: file.stat().st_mtime_ns for file in folder.rglob("[!.]*") if file.is_file()}
+
+
+def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file):
+    history = json.loads((run / "history.json").read_text())
+    for name, stages in (
+        ("model", {"pre-train G", "adversarial"}),
+        ("pretrained", {"pre-train G"}),
+    ):
+        best = max(record["val/CIDEr"] for record in history if record["stage"] in stages)
+        assert rlcap.evaluate(run / name, scene_data, split="val")["CIDEr"] == pytest.approx(best)
+        assert {file.name for file in (run / name).iterdir()} == {"model.json", "model.safetensors"}
+        assert str(scene_data) not in (run / name / "model.json").read_text()
+    assert best > history[0]["val/CIDEr"] + 0.5
+    assert load_config(run / "best.yaml") == load_config(tiny_file)
+
+
+def test_a_run_says_when_adversarial_training_gained_nothing(run):
+    result = json.loads((run / "result.json").read_text())
+    assert "never beat it" in verdict(result | {"model": result["pretrained"]})
+    assert "Pre-training alone" in verdict(result | {"model": {"stage": "adversarial", "epoch": 1}})
+
+
+def test_repeating_a_finished_run_does_no_work(run, tiny_file, monkeypatch):
+    monkeypatch.setattr("ray.init", None)
+    before = stamps(run)
+    done = invoke("train", tiny_file, "--out", run, "resources.cpus=2")
+    assert done.exit_code == 0, done.output
+    assert "The best model is" in done.stdout
+    assert stamps(run) == before
+
+
+def test_a_killed_run_resumes_to_the_same_model(run, tiny_file, tmp_path):
+    arguments = ["train", tiny_file, "--out", tmp_path]
+    with psutil.Popen([sys.executable, "-m", "rlcap", *arguments]) as process:
+        while not (tmp_path / "checkpoint.pt").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        for each in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+    done = python("-m", "rlcap", *arguments)
+    assert "Resuming after epoch" in done.stderr
+    weights = "model/model.safetensors"
+    assert (tmp_path / weights).read_bytes() == (run / weights).read_bytes()
+
+
+def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, tmp_path):
+    table = (scene_photos / "captions.csv").read_text()
+    (tmp_path / "new.csv").write_text(table.replace("There is", "Behold"))
+    data, out = tmp_path / "data", tmp_path / "run"
+    rlcap.prepare(tmp_path / "new.csv", data, images=scene_photos, encoder="resnet18.a1_in1k")
+    settings = {
+        "start_from": str(run / "model"),
+        "generator.max_length": 18,
+        "schedule": {"generator_pretrain_epochs": 1, "adversarial_epochs": 0},
+    }
+    rlcap.train(settings, data=data, out=out)
+    old, new = (json.loads((each / "model/model.json").read_text()) for each in (run, out))
+    assert new["vocabulary"] == [*old["vocabulary"], "behold"]
+    assert new["generator"]["hidden"] == 32
+    start, trained = json.loads((out / "history.json").read_text())
+    before = rlcap.evaluate(run / "model", data, split="val")["CIDEr"]
+    assert start["val/CIDEr"] == pytest.approx(before)
+    assert trained["generator/likelihood_loss"] < 2
+
+
+def test_mistakes_end_with_status_2_and_change_nothing(run, tiny_file, scene_photos, tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    other = tmp_path / "other data"
+    rlcap.prepare(scene_photos, other, encoder="resnet18.a1_in1k", subset=(8, 2))
+    before, new = stamps(run), tmp_path / "new"
+    for arguments, message in [
+        ([tiny_file, "--out", run, "seed=1"], "seed was 0 and is now 1"),
+        ([tiny_file, "--out", run, "--data", other], "different run: dataset was"),
+        ([tiny_file, "--out", tmp_path], "holds other files"),
+        ([tiny_file, "--out", new, "--data", scene_photos], "not an rlcap dataset"),
+        ([tiny_file, "--out", new, "min_count=9999"], "Lower min_count"),
+        (["--out", new], "Give --data"),
+        (["quik", "--out", new], "coco, flickr8k, paper, quick"),
+        (["quick", "--out", "s3://bucket/run"], "is a URL"),
+    ]:
+        done = invoke("train", *arguments)
+        assert (done.exit_code, message in done.stderr) == (2, True), done.output
+    with Folder.at(run).claim(RUN):
+        assert "Another process" in invoke("train", tiny_file, "--out", run).stderr
+    assert stamps(run) == before
+    assert not new.exists()
+
+
+def test_the_coco_config_runs_on_cocos_layout(shared_data, tmp_path):
+    source = tmp_path / "coco"
+    shutil.copytree(shared_data / "coco-sample", source)
+    overrides = {
+        "data": {"source": str(source), "encoder": "resnet18.a1_in1k"},
+        "schedule": {"generator_pretrain_epochs": 1, "adversarial_epochs": 1},
+    }
+    rlcap.train("coco", out=tmp_path / "run", overrides=overrides)
+    results = tmp_path / "results.json"
+    scores = rlcap.evaluate(tmp_path / "run/model", tmp_path / "run/data", results=results)
+    assert all(isinstance(entry["image_id"], int) for entry in json.loads(results.read_text()))
+    official = rlcap.score(results, source / "annotations/captions_val2017.json")
+    assert (scores["CIDEr"], scores["images"]) == (pytest.approx(official["CIDEr"]), 25)

@@ -1,0 +1,115 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rlcap
+from tests.commands import invoke
+
+
+@pytest.fixture
+def photos(scene_photos):
+    return sorted(scene_photos.glob("*.png"))[:3]
+
+
+def test_a_photo_gets_the_same_caption_from_a_file_and_from_its_dataset(
+    run, scene_photos, scene_data, tmp_path
+):
+    model = shutil.copytree(run / "model", tmp_path / "moved")
+    results = tmp_path / "results.json"
+    scored = invoke("eval", model, "--data", scene_data, "--results", results, "--json")
+    assert json.loads(scored.stdout)["images"] == 8
+    captioned = json.loads(invoke("caption", model, scene_photos, "--json").stdout)
+    captions = {Path(entry["image"]).name: entry["caption"] for entry in captioned}
+    assert len(captions) == 64
+    assert all(captions[e["image_id"]] == e["caption"] for e in json.loads(results.read_text()))
+
+
+def test_the_captioner_takes_paths_images_and_arrays(run, photos):
+    captioner = rlcap.Captioner.load(run / "model", device="cpu")
+    expected, images = captioner.caption(photos), [Image.open(photo) for photo in photos]
+    assert len(expected) == 3
+    assert (
+        captioner.caption(images, batch_size=2) == captioner.caption(np.stack(images)) == expected
+    )
+    for one in (str(photos[0]), photos[0], images[0], np.asarray(images[0])):
+        assert captioner.caption(one) == expected[:1]
+    assert captioner.caption([]) == []
+    with pytest.raises(rlcap.PhotoError, match=r"absent\.png"):
+        captioner.caption([photos[0], "absent.png"])
+
+
+def test_caption_goes_past_a_broken_photo_and_keeps_a_formula_as_text(
+    run, photos, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(photos[0], "=1+1.png")
+    Path("1 broken.jpg").write_bytes(photos[0].read_bytes()[:200])
+    Path("notes.txt").write_text("not a photo")
+    done = invoke("caption", run / "model", ".", "--csv")
+    assert [row[0] for row in csv.reader(done.stdout.splitlines())] == ["image", "'=1+1.png"]
+    assert done.exit_code == 2
+    assert "1 broken.jpg" in done.stderr
+    assert "notes.txt" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 99}, "Upgrade rlcap"),
+        ({"encoder": "vgg16.tv_in1k"}, "Prepare the data with --encoder vgg16.tv_in1k"),
+        ({"vocabulary": ["<end>", "<unknown>", "a"]}, "belongs to another model"),
+    ],
+)
+def test_an_unusable_model_gets_a_message(run, scene_data, tmp_path, change, message):
+    manifest = shutil.copytree(run / "model", tmp_path / "model") / "model.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    done = invoke("eval", manifest.parent, "--data", scene_data)
+    assert (done.exit_code, message in done.stderr) == (2, True), done.output
+
+
+def test_the_report_is_self_contained_and_keeps_captions_as_text(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    result = json.loads((copy / "result.json").read_text())
+    result["examples"][0] = {"path": "<b>gone.png", "references": ["<script>x</script>"]}
+    (copy / "result.json").write_text(json.dumps(result))
+    page = Path(invoke("report", copy).stdout.strip()).read_text()
+    assert "&lt;script&gt;x" in page
+    assert "&lt;b&gt;gone.png" in page
+    assert f"{result['score']:.3f}" in page
+    assert page.count("src=") == page.count('src="data:image/') == 1 + 7
+
+
+def test_the_dashboard_serves_every_epoch_on_loopback(run):
+    command = [sys.executable, "-m", "rlcap", "dashboard", run, "--port", "0"]
+    expected = [
+        r["val/CIDEr"] for r in json.loads((run / "history.json").read_text()) if "captions" in r
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().strip()
+            assert address.startswith("http://127.0.0.1:")
+            points = wait_for_points(address, len(expected))
+        finally:
+            server.kill()
+    assert [value for _, _, value in points] == pytest.approx(expected)
+
+
+def wait_for_points(address, count):
+    for _ in range(100):
+        time.sleep(0.2)
+        query = f"{address}data/plugin/scalars/scalars?run=events&tag=val/CIDEr"
+        with suppress(urllib.error.HTTPError), urllib.request.urlopen(query) as response:
+            if len(points := json.load(response)) == count:
+                return points
+    return []
