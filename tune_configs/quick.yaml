@@ -12,7 +12,7 @@ discriminator:
 pretraining:
   learning_rate: 0.003
 schedule:
-  generator_pretrain_epochs: 6
+  generator_pretrain_epochs: 8
   discriminator_pretrain_epochs: 1
   adversarial_epochs: 2
   generator_epochs: 0.5
@@ -20,7 +20,7 @@ schedule:
 search:
   trials: 4
   space:
-    schedule.generator_pretrain_epochs: [2, 6]
+    schedule.generator_pretrain_epochs: [2, 8]
     schedule.discriminator_pretrain_epochs: [1, 2]
     schedule.adversarial_epochs: [1, 2]
     schedule.generator_epochs: [0.5, 1]

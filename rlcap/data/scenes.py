@@ -1,4 +1,4 @@
-"""The built-in dataset: two coloured shapes side by side or one above the other.
+"""The built-in dataset: two coloured shapes side by side or one above the other, on scribbles.
 
 A caption has to bind a size and a colour to each shape and get their relation right. No two scenes
 have the same content, so a model meets every validation and test scene for the first time.
@@ -28,6 +28,7 @@ OUTLINES = {
     "circle": [(angle, 0.95) for angle in range(0, 360, 6)],
     "square": [(45 + 90 * corner, 1.15) for corner in range(4)],
     "triangle": [(120 * corner, 1.1) for corner in range(3)],
+    "hexagon": [(60 * corner, 1.05) for corner in range(6)],
     "star": [(36 * corner, 0.45 if corner % 2 else 1.1) for corner in range(10)],
     "cross": [
         (90 * arm + angle, distance)
@@ -42,6 +43,7 @@ RELATIONS = {
 }
 
 _SIDE = 224
+_SCRIBBLES = 3  # lines in the shapes' own colours, which a model has to learn to ignore
 _OVERSAMPLING = 2  # drawn large and reduced, which smooths the edges
 
 
@@ -84,6 +86,9 @@ class Scene:
         chance = random.Random(self.name)
         background = tuple(chance.randint(215, 245) for _ in range(3))
         image = Image.new("RGB", (_SIDE * _OVERSAMPLING,) * 2, background)
+        for _ in range(_SCRIBBLES):
+            ends = [chance.uniform(0, image.width) for _ in range(4)]
+            ImageDraw.Draw(image).line(ends, chance.choice([*COLOURS.values()]), _OVERSAMPLING)
         for shape, along in ((self.first, _SIDE / 4), (self.second, 3 * _SIDE / 4)):
             x, y = along + chance.uniform(-4, 4), _SIDE / 2 + chance.uniform(-22, 22)
             if self.layout == "column":

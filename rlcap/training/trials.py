@@ -1,5 +1,6 @@
 """A search: Ray Tune runs one trial for each schedule, while a table shows how they stand."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def run_trials(
     ]
     metric = configs[0].validation.metric
     live = Live(get_renderable=lambda: trial_table(rows, metric), console=console, transient=True)
+    # The table tells of a failure, whose traceback Tune also keeps in RUN/tune.
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     if waiting:
         with live, patch.dict(os.environ, _TUNE_SETTINGS):
             tune.Tuner(
@@ -118,5 +121,7 @@ class _Standings(tune.Callback):
 
     def _announce(self, message: str) -> None:
         say(message)
-        if not console.is_terminal:  # a log gets no live table
-            console.print(trial_table(list(self._rows.values()), self._metric))
+        rows = list(self._rows.values())
+        running = any(row["status"] not in ("done", "failed") for row in rows)
+        if running and not console.is_terminal:  # a log gets no live table
+            console.print(trial_table(rows, self._metric))
