@@ -16,6 +16,7 @@ from rlcap.training.schedule import Stage
 from rlcap.training.weights import Weights
 
 _CHECKPOINT = "checkpoint.pt"
+_OF_A_MODEL = ("stage", "epoch", "val/")
 
 
 class Journal:
@@ -59,9 +60,7 @@ class Journal:
             ) from error
 
     def save(self, state: dict[str, Any]) -> None:
-        """Writes the checkpoint, and the curves up to it."""
-        with self._folder.create(_CHECKPOINT) as file:
-            torch.save(state, file)
+        """Writes the curves and then the checkpoint, so that no saved epoch lacks its record."""
         self._folder.write_json(HISTORY, self.history)
         with SummaryWriter(
             str(self._folder / "events"), filename_suffix=f".{len(self.history):05}"
@@ -69,15 +68,19 @@ class Journal:
             for name, value in self.history[-1].items():
                 if "/" in name:
                     out.add_scalar(name, value, len(self.history))
+        with self._folder.create(_CHECKPOINT) as file:
+            torch.save(state, file)
 
     def export(self) -> None:
         """Writes the models, and then the result, which marks the folder as finished."""
         job, config = self._job, self._job.config
         records = {name: best["record"] for name, best in self._best.items()}
         # A model may be shared, so it names none of the user's folders.
-        settings = config.model_dump(mode="json", exclude={"data", "start_from", "search"})
+        settings = config.model_dump(
+            mode="json", exclude={"data", "start_from", "resources", "search"}
+        )
         for name, record in records.items():
-            scores = {key: value for key, value in record.items() if key != "captions"}
+            scores = {key: value for key, value in record.items() if key.startswith(_OF_A_MODEL)}
             SavedModel(
                 self.best_weights(name).content,
                 job.architecture,

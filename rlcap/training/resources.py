@@ -12,6 +12,7 @@ from rlcap.config import Resources
 from rlcap.errors import UserError
 
 _MOST_CPUS = 16  # by default; matrices this small gain nothing from more threads
+_TRIAL_MEMORY = 3e9  # bytes, for its three processes with torch in each
 _UNBOUNDED = 1024  # nodes, where the autoscaler has no limit
 
 
@@ -40,6 +41,7 @@ class Plan(NamedTuple):
 class Node(NamedTuple):
     cpus: float
     gpus: float
+    memory: float = math.inf
 
 
 def cluster_nodes() -> list[Node]:
@@ -52,7 +54,10 @@ def cluster_nodes() -> list[Node]:
     ]
     running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     # A launcher file for a lab's own machines declares no resources for them.
-    views = ([Node(n.get("CPU", 0), n.get("GPU", 0)) for n in view] for view in (running, sizes))
+    views = (
+        [Node(n.get("CPU", 0), n.get("GPU", 0), n.get("memory") or math.inf) for n in view]
+        for view in (running, sizes)
+    )
     return max(views, key=lambda nodes: sum(node.cpus for node in nodes))
 
 
@@ -93,9 +98,14 @@ def actor_device() -> torch.device:
 
 def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int) -> int:
     """An equal part of the CPUs for each trial that can run at once, and no more than a node's."""
-    cpus = [node.cpus for node in nodes if node.gpus or not gpus]
+    usable = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
+    if not usable:
+        return 1
     at_once = min(trials, sum(node.gpus for node in nodes) // gpus) if gpus else trials
-    return max(1, int(min(sum(cpus) // at_once, max(cpus), _MOST_CPUS)))
+    equal = sum(node.cpus for node in usable) // at_once
+    # Enough CPUs that Ray starts no more trials on a node than its memory holds.
+    for_memory = max(math.ceil(node.cpus * _TRIAL_MEMORY / node.memory) for node in usable)
+    return int(min(max(1, equal, for_memory), max(node.cpus for node in usable), _MOST_CPUS))
 
 
 def _round_down(amount: float) -> float:
@@ -107,7 +117,7 @@ def _check_fit(plan: Plan, nodes: Sequence[Node]) -> None:
     for share in sorted(plan.shares(), reverse=True):
         for index, node in enumerate(free):
             left = Node(round(node.cpus - share.cpus, 4), round(node.gpus - share.gpus, 4))
-            if min(left) >= 0:
+            if left.cpus >= 0 and left.gpus >= 0:
                 free[index] = left
                 break
         else:

@@ -24,6 +24,8 @@ _TUNE_SETTINGS = {
     # Each trial writes its own curves, and resumes from its own checkpoint.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # With Tune's own limit of one, an autoscaler would add nodes one at a time.
+    "TUNE_MAX_PENDING_TRIALS_PG": "16",
 }
 
 

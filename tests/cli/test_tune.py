@@ -57,13 +57,13 @@ def test_a_search_joins_a_cluster_and_refuses_what_cannot_fit_there(tiny_file, t
         cluster = Cluster()
         try:
             cluster.add_node(num_cpus=0, include_dashboard=False)
-            cluster.add_node(num_cpus=3)
-            refused = python(*arguments, "--address", cluster.address, "resources.cpus=4")
-            done = python(*arguments, "--address", cluster.address)
+            cluster.add_node(num_cpus=6)
+            refused = python(*arguments, "--address", cluster.address, "resources.cpus=7")
+            done = python(*arguments, "--address", cluster.address, "resources.cpus=5")
         finally:
             cluster.shutdown()
     assert refused.returncode == 2
-    assert "needs 4 CPUs (resources.cpus), but Ray can have 3" in refused.stderr
+    assert "needs 7 CPUs (resources.cpus), but Ray can have 6" in refused.stderr
     assert done.returncode == 0, done.stderr
     assert invoke(*["tune", *arguments[2:]]).stdout.endswith("report.html\n")
 

@@ -19,6 +19,11 @@ def test_a_run_takes_the_machine_and_a_search_divides_it():
     assert (reserved(shared), {share.threads for share in shared.shares()}) == ((1, 0), {1})
 
 
+def test_a_search_starts_no_more_trials_than_memory_holds():
+    cpus, _ = reserved(plan_resources(Resources(), [Node(12, 0, memory=10e9)], trials=20))
+    assert 12 // cpus == 3
+
+
 @pytest.mark.parametrize("actors", [1, 3, 7])
 def test_every_actor_gets_a_part_of_a_gpu_when_there_is_one(actors):
     nodes = [Node(4, 0), Node(8, 1), Node(8, 1)]
