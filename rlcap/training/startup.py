@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shlex
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +37,9 @@ def ray_session(address: str | None = None) -> Iterator[None]:
 def _start(address: str | None) -> None:
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if not address:
+        # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
+        if (python := shlex.quote(sys.executable)) != sys.executable:
+            options["runtime_env"] = {"py_executable": python}
         ray.init("local", include_dashboard=False, **options)
         return
     try:

@@ -1,7 +1,9 @@
 """A search: Ray Tune runs one trial for each schedule, while a table shows how they stand."""
 
+import io
 import logging
 import os
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -48,7 +50,8 @@ def run_trials(
     # The table tells of a failure, whose traceback Tune also keeps in RUN/tune.
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     if waiting:
-        with live, patch.dict(os.environ, _TUNE_SETTINGS):
+        # Even when told to be silent, Tune prints a banner.
+        with live, patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
             tune.Tuner(
                 CaptionGAN,
                 tune_config=tune.TuneConfig(

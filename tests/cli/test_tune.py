@@ -35,6 +35,7 @@ def test_a_search_exports_its_best_trial_and_outlives_a_failed_one(tiny_file, tm
     assert (diverged["status"], "not finite" in diverged["error"]) == ("failed", True)
     assert re.search(rf"2 +0.02 +done +{good['score']:.3f}", done.stdout)
     assert "Traceback" not in done.stderr
+    assert done.stdout.split()[0] == "trial"
 
     best = load_config(run / "best.yaml")
     assert (best.pretraining.learning_rate, best.search.space) == (0.02, {})
