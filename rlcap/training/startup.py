@@ -1,9 +1,11 @@
 """Starting Ray so that it stays on this machine, or joining a cluster."""
 
+import ipaddress
 import logging
 import os
 import shlex
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +19,8 @@ from ray._private import ray_constants, services
 
 from rlcap.errors import UserError
 
+_CONNECT_SECONDS = 10
+
 
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
@@ -24,28 +28,43 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    if address and "://" in address:
-        raise UserError(f"Give --address as auto or HOST:PORT, on a cluster node, not {address}.")
-    with _common_settings() if address else local_settings():
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address:
+        address, on_loopback = _find_cluster(address)
+    else:
+        address, on_loopback, options["include_dashboard"] = "local", True, False
+        # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
+        if (python := shlex.quote(sys.executable)) != sys.executable:
+            options["runtime_env"] = {"py_executable": python}
+    with local_settings() if on_loopback else _common_settings():
         try:
-            _start(address)
+            ray.init(address, **options)
             yield
         finally:
             ray.shutdown()
 
 
-def _start(address: str | None) -> None:
-    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if not address:
-        # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
-        if (python := shlex.quote(sys.executable)) != sys.executable:
-            options["runtime_env"] = {"py_executable": python}
-        ray.init("local", include_dashboard=False, **options)
-        return
+def _find_cluster(address: str) -> tuple[str, bool]:
+    """The head's HOST:PORT, and whether it listens on loopback only.
+
+    Ray itself retries a dead address for many minutes, and swaps loopback for the LAN address.
+    """
+    if "://" in address:
+        raise UserError(f"Give --address as auto or HOST:PORT, on a cluster node, not {address}.")
     try:
-        ray.init(address, **options)
-    except (ConnectionError, ValueError) as error:
-        raise UserError(f"No Ray cluster answers at {address}: {error}") from None
+        found = address
+        if address == "auto":
+            found = services.get_ray_address_from_environment(address, None)
+        host, _, port = found.rpartition(":")
+        with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as head:
+            # A head that also listens on the LAN goes by that address, however it is reached.
+            here = ipaddress.ip_address(head.getpeername()[0]).is_loopback
+            return found, here and f"127.0.0.1:{port}" in services.find_gcs_addresses()
+    except (OSError, ValueError, OverflowError) as error:
+        raise UserError(
+            f"No Ray cluster answers at {address} ({error}). Give --address as auto or HOST:PORT "
+            "on one of the cluster's nodes, or leave it out to run on this machine."
+        ) from None
 
 
 @contextmanager

@@ -54,13 +54,15 @@ def test_a_search_joins_a_cluster_and_refuses_what_cannot_fit_there(tiny_file, t
         "--out",
         tmp_path,
     ]
+    users_environment = dict(os.environ)
     with local_settings():
         cluster = Cluster()
         try:
             cluster.add_node(num_cpus=0, include_dashboard=False)
             cluster.add_node(num_cpus=6)
-            refused = python(*arguments, "--address", cluster.address, "resources.cpus=7")
-            done = python(*arguments, "--address", cluster.address, "resources.cpus=5")
+            arguments += ["--address", cluster.address]
+            refused = python(*arguments, "resources.cpus=7", env=users_environment)
+            done = python(*arguments, "resources.cpus=5", env=users_environment)
         finally:
             cluster.shutdown()
     assert refused.returncode == 2
