@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from rlcap.data.vocabulary import END
 from rlcap.metrics.ngrams import ORDERS, Counts, NgramIndex, Overlap
 from rlcap.metrics.ragged import Ragged
 
-END = 0
 _SIGMA = 6.0  # of the Gaussian penalty on a difference in length
 _SCALE = 10.0
 
