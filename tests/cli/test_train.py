@@ -80,7 +80,8 @@ def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, 
     start, trained = json.loads((out / "history.json").read_text())
     before = rlcap.evaluate(run / "model", data, split="val")["CIDEr"]
     assert start["val/CIDEr"] == pytest.approx(before)
-    assert trained["generator/likelihood_loss"] < 2
+    from_scratch = json.loads((run / "history.json").read_text())[0]
+    assert trained["generator/likelihood_loss"] < 0.8 * from_scratch["generator/likelihood_loss"]
 
 
 def test_mistakes_end_with_status_2_and_change_nothing(run, tiny_file, scene_photos, tmp_path):
