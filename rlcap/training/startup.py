@@ -33,9 +33,9 @@ def ray_session(address: str | None = None) -> Iterator[None]:
         address, on_loopback = _find_cluster(address)
     else:
         address, on_loopback, options["include_dashboard"] = "local", True, False
-        # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
-        if (python := shlex.quote(sys.executable)) != sys.executable:
-            options["runtime_env"] = {"py_executable": python}
+    # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
+    if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
+        options["runtime_env"] = {"py_executable": python}
     with local_settings() if on_loopback else _common_settings():
         try:
             ray.init(address, **options)
