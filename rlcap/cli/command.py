@@ -7,6 +7,13 @@ import click
 from rlcap.errors import UserError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+unit_option = click.option(
+    "--unit",
+    type=click.Choice(["word", "character"]),
+    default="word",
+    show_default=True,
+    help="What a token is. Choose character for scripts written without spaces.",
+)
 beam_option = click.option(
     "--beam",
     type=click.IntRange(1, 100),

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, json_option
+from rlcap.cli.command import Command, json_option, unit_option
 
 
 @click.command(cls=Command)
@@ -17,13 +17,7 @@ from rlcap.cli.command import Command, json_option
     metavar="NAME",
     help="dinov2, vgg16, any timm name, or the path of a folder of timm weights.",
 )
-@click.option(
-    "--unit",
-    type=click.Choice(["word", "character"]),
-    default="word",
-    show_default=True,
-    help="What a token is. Choose character for scripts without spaces.",
-)
+@unit_option
 @click.option("--image-column", metavar="NAME", help="A table's column of file names.")
 @click.option(
     "--caption-column",

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, json_option
+from rlcap.cli.command import Command, json_option, unit_option
 from rlcap.errors import UserError
 
 _FILE = click.Path(path_type=Path)
@@ -23,13 +23,7 @@ _DIVERSITY = {
 @click.command(cls=Command)
 @click.argument("results", type=_FILE)
 @click.argument("references", type=_FILE)
-@click.option(
-    "--unit",
-    type=click.Choice(["word", "character"]),
-    default="word",
-    show_default=True,
-    help="What a token is. Choose character for scripts written without spaces.",
-)
+@unit_option
 @click.option(
     "--training-captions",
     type=_FILE,
