@@ -64,3 +64,10 @@ def tiny(scene_data):
         "resources": {"cpus": 1, "gpus": 0},
     }
     return lambda overrides=None: load_config(settings, overrides)
+
+
+@pytest.fixture(params=["tree", "fixed shapes"])
+def layout(request, monkeypatch):
+    """Runs a test on the CPU's layout, and again on the one that GPUs use."""
+    if request.param != "tree":
+        monkeypatch.setattr("rlcap.models.hardware._DROPS_ROWS", set())

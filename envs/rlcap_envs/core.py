@@ -27,8 +27,13 @@ class CaptionEpisodes:
         self.done = torch.zeros_like(images, dtype=torch.bool)  # [R]
 
     def step(self, rows: Tensor, actions: Tensor) -> Tensor:
-        """Appends one token to each of some unfinished episodes. True where that ended it."""
-        positions = self.lengths[rows]
+        """Appends one token to each of some episodes. True where the episode is then over.
+
+        A finished episode ignores its action, so a batch can keep its shape to the end.
+        """
+        done = self.done[rows]
+        positions = self.lengths[rows] - done.long()
+        actions = torch.where(done, self.tokens[rows, positions], actions)
         ended = (actions == self.end_token) | (positions + 1 == self.max_length)
         self.tokens[rows, positions] = actions
         self.lengths[rows] = positions + 1

@@ -11,15 +11,20 @@ _SCALE = 10.0
 
 
 class Cider:
-    """Scores candidates with the document frequencies of the index's references."""
+    """Scores candidates with the document frequencies of the index's references.
 
-    def __init__(self, index: NgramIndex) -> None:
+    Without `idf`, every n-gram weighs the same.
+    """
+
+    def __init__(self, index: NgramIndex, idf: bool = True) -> None:
         self._index = index
         self._squared_idfs = []
         self._inverse_norms = []
         for postings in index.postings:
-            idf = np.log(len(index.sizes) / np.maximum(postings.document_frequencies(), 1))
-            self._squared_idfs.append(idf**2)
+            weights = np.ones(postings.distinct)
+            if idf:
+                weights = np.log(len(index.sizes) / np.maximum(postings.document_frequencies(), 1))
+            self._squared_idfs.append(weights**2)
             self._inverse_norms.append(
                 _inverse_norms(postings.counts(), self._squared_idfs[-1], len(index.lengths))
             )

@@ -1,13 +1,15 @@
 """D: a text CNN (Kim 2014) that tells human captions from generated ones."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.models.captions import real_positions, trim
-from rlcap.models.layers import Dropout, FeatureProjection
+from rlcap.models.captions import real_positions
+from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
+from rlcap.models.prefixes import prefix_tree
 
 _MATCH_WIDTH = 256
 _MATCH_SCALE = 10.0  # a cosine alone spans too little of the sigmoid
@@ -27,9 +29,11 @@ class Discriminator(nn.Module):
         sees_image: bool,
     ) -> None:
         super().__init__()
+        filters = {int(width): count for width, count in filters.items()}  # JSON's keys are text
         total = sum(filters.values())
         self.sees_image, self.widths = sees_image, sorted(filters)
         self.embedding = nn.Embedding(vocabulary_size, embedding)
+        nn.init.normal_(self.embedding.weight, std=0.2)  # at torch's 1, it learns more slowly
         # Convolutions as matrix products over unfolded windows, which CPUs run far faster.
         self.filters = nn.ModuleList(
             nn.Linear(width * embedding, filters[width]) for width in self.widths
@@ -44,19 +48,26 @@ class Discriminator(nn.Module):
     def read(self, captions: Tensor) -> Tensor:
         """One vector for each caption [R, filters].
 
-        A window is named by the position at which it ends, so none that counts covers padding.
+        A window is named by the position at which it ends, so none that counts covers padding,
+        and captions with a common beginning share its windows and their peaks.
         """
-        captions = trim(captions)
-        padding = ~real_positions(captions)[..., None]
-        words, size = self.embedding(captions).flatten(1), self.embedding.embedding_dim
-        peaks = []
-        for width, bank in zip(self.widths, self.filters, strict=True):
-            span = width * size
-            windows = F.pad(words, (span - size, 0)).unfold(1, span, size)  # [R, T, span]
-            peaks.append(bank(windows.contiguous()).masked_fill_(padding, -torch.inf).amax(dim=1))
-        pooled = torch.cat(peaks, dim=1).relu()
+        real, widest = real_positions(captions), self.widths[-1]
+        tree, blank = prefix_tree(captions, real), self.embedding.num_embeddings
+        windows = F.pad(captions, (widest - 1, 0), value=blank).unfold(1, widest, 1)
+        words = F.pad(self.embedding.weight, (0, 0, 0, 1))
+        words = words.index_select(0, windows[tree.rows, tree.positions].flatten())
+        words = words.view(len(tree.rows), -1)  # [Q, widest * E]
+        responses = torch.cat([bank(words[:, -bank.in_features :]) for bank in self.filters], dim=1)
+
+        sizes = [level.stop - level.start for level in tree.levels]
+        *peaks, _ = responses.split([*sizes, len(responses) - sum(sizes)])
+        for depth, (above, level) in enumerate(pairwise(tree.levels)):
+            inherited = peaks[depth].index_select(0, tree.parents[level] - above.start)
+            peaks[depth + 1] = torch.maximum(peaks[depth + 1], inherited)
+        last = tree.nodes.gather(1, real.sum(dim=1, keepdim=True) - 1)[:, 0]
+        pooled = pad_rows(torch.cat(peaks).index_select(0, last).relu())
         change, gate = self.highway(pooled).chunk(2, dim=1)
-        return self.dropout(pooled + gate.sigmoid() * (change.relu() - pooled))
+        return self.dropout(pooled.lerp(change.relu(), gate.sigmoid()))[: len(captions)]
 
     def forward(self, captions: Tensor, vectors: Tensor) -> Tensor:
         """The logit that a person wrote each caption for each image [R, B]."""

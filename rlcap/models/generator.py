@@ -1,70 +1,39 @@
 """G: an LSTM that writes a caption for an image."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
 
 from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.models.attention import GridAttention
 from rlcap.models.captions import real_positions
 from rlcap.models.features import Features
-from rlcap.models.layers import Dropout, FeatureProjection, pad_rows, round_size
+from rlcap.models.hardware import has_fixed_shapes
+from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
+from rlcap.models.prefixes import prefix_tree
+from rlcap.models.recurrence import advance, run_lstm
+from rlcap.models.softmax import pick_logprobs
 
 
 class Context(NamedTuple):
-    """What G works out once for each image."""
+    """What G works out once for each image before it writes."""
 
-    images: Tensor  # [B, E]
+    gates: Tensor  # [B, 4H] the image's share of the first layer's gates
+    state: Tensor  # [L, 2, B, H] the hidden and cell states before any token
     memory: Tensor | None  # the grid's keys and values [2, B, heads, N, E / heads]
 
-
-class GridAttention(nn.Module):
-    """Attention over an image's grid, for any number of queries to each image."""
-
-    def __init__(
-        self, grid_shape: tuple[int, int], hidden: int, width: int, heads: int, dropout: float
-    ) -> None:
-        super().__init__()
-        cells, channels = grid_shape
-        self.heads = heads
-        self.dropout = Dropout(dropout)
-        self.cell = FeatureProjection(channels, width)
-        self.place = nn.Parameter(0.2 * torch.randn(cells, width))
-        self.key_value = nn.Linear(width, 2 * width)
-        self.query = nn.Linear(hidden, width)
-
-    def remember(self, grids: Tensor) -> Tensor:
-        cells = self.dropout(F.gelu(self.cell(grids) + self.place))
-        memory = self.key_value(cells).unflatten(2, (2, self.heads, -1))
-        return memory.permute(2, 0, 3, 1, 4).contiguous()
-
-    def forward(self, memory: Tensor, images: Tensor, outputs: Tensor) -> Tensor:
-        """What each of `outputs` [R, H] reads from its image's grid [R, E]. `images` is sorted.
-
-        The queries go to their image's keys, since copying keys to every row costs more than
-        the attention itself.
-        """
-        keys, values = memory
-        slots = torch.arange(len(images), device=images.device) - torch.searchsorted(images, images)
-        most = round_size(int(slots.max()) + 1)
-        seats = images * most + slots
-        queries = self.query(pad_rows(outputs))[: len(images)] / keys.shape[-1] ** 0.5
-        grouped = queries.new_zeros(len(keys) * most, queries.shape[1]).index_copy(
-            0, seats, queries
-        )
-        grouped = grouped.view(len(keys), most, self.heads, -1).transpose(1, 2)
-        # For so few keys, a CPU runs this several times as fast as the fused kernel.
-        read = (grouped @ keys.mT).softmax(dim=-1) @ values  # [B, heads, most, E / heads]
-        return read.transpose(1, 2).reshape(len(keys) * most, -1).index_select(0, seats)
+    def take(self, images: Tensor) -> "Context":
+        memory = None if self.memory is None else self.memory.index_select(1, images)
+        return Context(self.gates[images], self.state.index_select(2, images), memory)
 
 
 class Generator(nn.Module):
     """The image's vector gives the LSTM its first state and is added to every input.
 
-    Attention is queried by the LSTM's output and never fed back, so that teacher forcing is one
-    fused LSTM call. In every method, `images` [R] gives each row's image in the batch, ascending.
+    Attention is queried by the LSTM's output and never fed back, so that in teacher forcing all but
+    the recurrence runs on every position at once.
     """
 
     def __init__(
@@ -86,7 +55,7 @@ class Generator(nn.Module):
         self.image = FeatureProjection(vector_size, embedding, dropout)
         self.start = nn.Linear(embedding, 2 * layers * hidden)
         self.embedding = nn.Embedding(vocabulary_size, embedding)
-        self.lstm = nn.LSTM(embedding, hidden, layers, dropout=dropout if layers > 1 else 0)
+        self.lstm = nn.LSTM(embedding, hidden, layers)  # only its weights are used
         self.attention = None
         if attention_heads:
             self.attention = GridAttention(grid_shape, hidden, embedding, attention_heads, dropout)
@@ -104,53 +73,78 @@ class Generator(nn.Module):
         for name, weights in parent.state_dict().items():
             own[name][: len(weights)] = weights
 
+    def forward(self, features: Features, captions: Tensor) -> tuple[Tensor, Tensor]:
+        """Teacher forcing: each token's log-probability [B, K, T], and zero after a caption's end.
+
+        The first result is the likelihood of human text. The second is under the policy, which
+        cannot write the unknown token. An image's captions share the work on a common beginning.
+        """
+        count, each, length = captions.shape
+        rows, real = captions.flatten(0, 1), real_positions(captions)
+        owners = torch.arange(len(rows), device=rows.device) // each
+        tree = prefix_tree(torch.column_stack([owners, rows[:, :-1]]), real.flatten(0, 1))
+        images, roots = owners[tree.rows], owners[tree.rows[tree.levels[0]]]
+        previous = F.pad(rows, (1, 0), value=END)[tree.rows, tree.positions]
+
+        pictures, first, memory = self._look(features)
+        outputs = self._words(previous).to(pictures.dtype) + pictures.index_select(0, images)
+        for (of_input, of_hidden, *biases), state in zip(self._layers(), first, strict=True):
+            gates = F.linear(self.dropout(outputs), of_input, sum(biases))
+            outputs = run_lstm(gates, state.index_select(1, roots), of_hidden, tree)
+        logits = self._logits(memory, images, outputs, each * length)
+
+        words = torch.stack([rows, torch.full_like(rows, UNKNOWN)])
+        picked = pick_logprobs(logits, tree.nodes.expand_as(words), words)
+        likelihood, unknown = picked.view(2, count, each, length)
+        policy = likelihood - torch.log1p(-unknown.exp().clamp(max=0.999))
+        return likelihood * real, policy * real
+
     def see(self, features: Features) -> Context:
-        images = torch.tanh(self.image(features.vectors))
-        return Context(images, self.attention.remember(features.grids) if self.attention else None)
+        pictures, first, memory = self._look(features)
+        of_input, _, *biases = self._layers()[0]
+        return Context(F.linear(pictures, of_input, sum(biases)), first, memory)
 
-    def first_state(self, context: Context, images: Tensor) -> Tensor:
-        """The hidden and cell states [2, L, R, H] before any token."""
-        states = torch.tanh(self.start(context.images)).index_select(0, images)
-        return states.unflatten(1, (2, self.lstm.num_layers, -1)).permute(1, 2, 0, 3).contiguous()
-
-    def forward(self, features: Features, images: Tensor, captions: Tensor) -> Tensor:
-        """Teacher forcing: the logits [P, V] that predict each real position of `captions`."""
-        context, real = self.see(features), real_positions(captions)
-        # A little padding is read as well, which makes the number of inputs a round one.
-        spare = round_size(count := int(real.sum())) - count
-        read = real | ((~real).flatten().cumsum(dim=0) <= spare).view_as(real)
-        # Packing the cells' numbers says where each input comes from and each output belongs.
-        cells = torch.arange(captions.numel(), device=captions.device).view_as(captions)
-        packed = pack_padded_sequence(cells, read.sum(dim=1).cpu(), True, enforce_sorted=False)
-        previous = F.pad(captions[:, :-1], (1, 0), value=END).take(packed.data)
-        owners = images[packed.data // captions.shape[1]]
-        inputs, state = self._inputs(context, owners, previous), self.first_state(context, images)
-        if inputs.is_cuda:  # cuDNN's LSTM autocasts to float16, in which gradients would underflow
-            inputs, state = inputs.float(), state.float()
-        with torch.autocast("cuda", enabled=False):
-            outputs = self.lstm(packed._replace(data=inputs), tuple(state))[0].data
-        wanted = packed.data.argsort()[real[read]]
-        return self._logits(context, owners[wanted], outputs.index_select(0, wanted))
-
+    @torch.no_grad()
     def step(
-        self, context: Context, images: Tensor, tokens: Tensor, state: Tensor
+        self, context: Context, images: Tensor, tokens: Tensor, state: Tensor, most: int
     ) -> tuple[Tensor, Tensor]:
-        """Reads one token a row. Returns the policy's logits [R, V] for the next, and the state."""
-        outputs, state = pad_rows(self._inputs(context, images, tokens)), pad_rows(state)
+        """Reads one token a row. Returns the policy's logits [R, V] for the next, and the state.
+
+        `images` [R] gives each row's place in `context`, and no image has over `most` rows.
+        """
         new_state = torch.empty_like(state)
-        for layer, weights in enumerate(self.lstm.all_weights):
-            outputs, cell = torch.lstm_cell(outputs, tuple(state[:, layer]), *weights)
-            new_state[0, layer], new_state[1, layer] = outputs, cell
-        logits = self._logits(context, images, outputs[: len(images)])
+        for layer, (of_input, of_hidden, *biases) in enumerate(self._layers()):
+            if layer:
+                gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, sum(biases))
+            else:
+                gates = self._word_gates(tokens, of_input)
+                gates += context.gates.index_select(0, images)
+            advance(gates[: len(images)], state[layer], of_hidden, new_state[layer])
+        logits = self._logits(context.memory, images, new_state[-1, 0], most)
         logits[:, UNKNOWN] = -torch.inf  # G may expect a rare word, but it cannot write one
-        return logits, new_state[:, :, : len(images)]
+        return logits[: len(images)], new_state
 
-    def _inputs(self, context: Context, images: Tensor, tokens: Tensor) -> Tensor:
-        words = self._input_scale * self.embedding(tokens).to(context.images.dtype)
-        return self.dropout(words + context.images.index_select(0, images))
+    def _layers(self) -> list[Any]:
+        return self.lstm.all_weights
 
-    def _logits(self, context: Context, images: Tensor, outputs: Tensor) -> Tensor:
+    def _look(self, features: Features) -> tuple[Tensor, Tensor, Tensor | None]:
+        pictures = torch.tanh(self.image(features.vectors))
+        first = torch.tanh(self.start(pictures)).unflatten(1, (2, self.lstm.num_layers, -1))
+        memory = self.attention.remember(features.grids) if self.attention else None
+        return pictures, first.permute(2, 1, 0, 3), memory
+
+    def _words(self, tokens: Tensor) -> Tensor:
+        return self._input_scale * self.embedding.weight.index_select(0, tokens)
+
+    def _word_gates(self, tokens: Tensor, weight: Tensor) -> Tensor:
+        if has_fixed_shapes(tokens.device):
+            return F.linear(self._words(tokens), weight)
+        words, places = tokens.unique(return_inverse=True)  # most rows read one of a few words
+        return F.linear(pad_rows(self._words(words)), weight).index_select(0, places)
+
+    def _logits(self, memory: Tensor | None, images: Tensor, outputs: Tensor, most: int) -> Tensor:
+        """With a round number of rows."""
         summary = self.readout(pad_rows(self.dropout(outputs)))
         if self.attention:
-            summary = summary + pad_rows(self.attention(context.memory, images, outputs))
-        return F.linear(summary, self.embedding.weight, self.word_bias)[: len(images)]
+            summary = summary + pad_rows(self.attention(memory, images, outputs, most))
+        return F.linear(summary, self.embedding.weight, self.word_bias)

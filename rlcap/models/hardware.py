@@ -1,5 +1,7 @@
 """Which device and number format to compute with."""
 
+import ctypes
+import platform
 from typing import Any, TypeVar
 
 import torch
@@ -7,6 +9,9 @@ import torch
 from rlcap.errors import UserError
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+
+_DROPS_ROWS = {"cpu"}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def default_device(choice: str | torch.device | None = None) -> torch.device:
@@ -30,6 +35,19 @@ def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def has_fixed_shapes(device: torch.device) -> bool:
+    """Whether to compute on padding rather than let shapes depend on the data.
+
+    A CPU gains from every row that it can drop. A GPU would stall to tell the host how many remain.
+    """
+    return device.type not in _DROPS_ROWS
+
+
+def rows_at_once(device: torch.device) -> int:
+    """How many captions to write in one batch. It bounds memory, and suits a CPU's cache."""
+    return 2048 if device.type == "cpu" else 32_768
+
+
 def freeze(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     """Readies a model for inference, in place. Its buffers, the features' moments, stay float32."""
     for parameter in model.to(device).eval().requires_grad_(False).parameters():
@@ -39,7 +57,23 @@ def freeze(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
 
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """For training: float32 weights, and matrix products in `dtype`."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+    # A CUDA graph cannot be recorded with the cache of cast weights on.
+    enabled = dtype == torch.bfloat16
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+
+def tune_process(threads: int | None = None) -> None:
+    """Readies a process that rlcap owns for computing on the CPU.
+
+    glibc hands a large block back to the kernel as soon as it is freed, so each step would fault
+    its tensors' pages in again. That can take longer than the arithmetic on them.
+    """
+    if threads:
+        torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def on_cpu(state: Any) -> Any:

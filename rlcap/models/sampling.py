@@ -1,41 +1,71 @@
 """Sampled decoding: G acts in the environment."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from rlcap.data.vocabulary import END
-from rlcap.models.chance import draw, fold
+from rlcap.models.chance import fold
 from rlcap.models.generator import Context, Generator
-from rlcap_envs import CaptionEpisodes
+from rlcap.models.hardware import has_fixed_shapes
+from rlcap.models.softmax import draw
+from rlcap_envs import CaptionEpisodes, Reward
+
+FREE = -1
+"""In a prefix, a position whose token G draws."""
+
+Reshape = Callable[[Tensor, int], Tensor]
+"""Changes the logits [R, V] of a position before a word is drawn from them."""
+
+
+def unpaid(images: Tensor, captions: Tensor) -> Tensor:
+    return torch.zeros(len(images), device=images.device)
 
 
 @torch.no_grad()
 def play(
     generator: Generator,
     context: Context,
-    episodes: CaptionEpisodes,
     keys: Tensor,
+    reward: Reward = unpaid,
     prefixes: Tensor | None = None,
-) -> None:
-    """Samples every episode to its end. `episodes.images` are rows of `context`.
+    reshape: Reshape | None = None,
+) -> CaptionEpisodes:
+    """Samples K episodes to their end for each image of `context`. `keys` [B, K] decide the draws.
 
-    Episodes with the same image and prefix share one node of a tree, and so one LSTM state and one
-    softmax. An episode leaves the batch when it ends. `keys` [R] decide the draws. An episode
-    follows its row of `prefixes` [R, T] wherever that is not negative.
+    An episode follows its row of `prefixes` [B * K, T] wherever that is not `FREE`.
+
+    On a CPU, episodes with the same image and prefix share one node of a tree, and so one LSTM
+    state and one softmax, and an episode leaves the batch when it ends.
     """
-    rows = torch.arange(len(keys), device=keys.device)
-    images, nodes = episodes.images.unique(return_inverse=True)
-    tokens, state = torch.full_like(images, END), generator.first_state(context, images)
+    (count, each), fixed = keys.shape, has_fixed_shapes(keys.device)
+    rows, keys = torch.arange(count * each, device=keys.device), keys.flatten()
+    episodes = CaptionEpisodes(rows // each, reward, generator.max_length)
+    images, nodes = rows[:count], episodes.images
+    tokens, state = torch.full_like(images, END), context.state
     for position in range(episodes.max_length):
-        logits, state = generator.step(context, images, tokens, state)
-        actions = draw(logits, nodes, fold(keys[rows], position))
-        if prefixes is not None:
-            given = prefixes[rows, position]
-            actions = given.where(given >= 0, actions)
-        running = (~episodes.step(rows, actions)).nonzero()[:, 0]
-        if not len(running):
-            return
-        rows, words = rows[running], logits.shape[1]
-        branches, nodes = (nodes * words + actions)[running].unique(return_inverse=True)
-        parents, tokens = branches // words, branches % words
-        images, state = images[parents], state[:, :, parents]
+        logits, state = generator.step(context, images, tokens, state, each)
+        if reshape:
+            logits = reshape(logits, position)
+        actions = torch.full_like(rows, FREE) if prefixes is None else prefixes[rows, position]
+        free = slice(None) if fixed or prefixes is None else (actions == FREE).nonzero()[:, 0]
+        drawn = draw(logits, nodes[free], fold(keys[free], position))
+        actions[free] = drawn.where(actions[free] == FREE, actions[free])
+        ended = episodes.step(rows, actions)
+        if fixed:
+            parents, tokens, nodes = nodes, actions, rows
+        else:
+            running, words = (~ended).nonzero()[:, 0], logits.shape[1]
+            if not len(running):
+                break
+            rows, keys = rows[running], keys[running]
+            branches, nodes = (nodes * words + actions)[running].unique(return_inverse=True)
+            parents, tokens = branches // words, branches % words
+        images, state = images[parents], state.index_select(2, parents)
+    return episodes
+
+
+def greedy(logits: Tensor, position: int) -> Tensor:
+    """Leaves only the likeliest word."""
+    return torch.full_like(logits, -torch.inf).scatter_(1, logits.argmax(dim=1, keepdim=True), 0)

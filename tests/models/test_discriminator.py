@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from tests.small import padded, random_features, small_discriminator, unpadded
 
-CAPTIONS = padded([2, 3], [4, 4, 2, 3], [], [3, 2, 3], [3])
+CAPTIONS = padded([2, 3], [4, 4, 2, 3], [], [3, 2, 3], [3], [2, 3, 4], [4, 4, 2, 2])
 
 
 def plain_reading(discriminator, caption):
@@ -19,10 +19,16 @@ def plain_reading(discriminator, caption):
     return gate.sigmoid() * change.relu() + (1 - gate.sigmoid()) * pooled
 
 
-def test_it_reads_as_a_convolution_over_each_caption_alone():
-    discriminator = small_discriminator()
-    expected = [plain_reading(discriminator, unpadded(row)) for row in CAPTIONS]
-    torch.testing.assert_close(discriminator.read(CAPTIONS), torch.stack(expected))
+@pytest.mark.usefixtures("layout")
+def test_it_reads_and_learns_as_a_convolution_over_each_caption_alone():
+    discriminator = small_discriminator(sees_image=False)
+    expected = torch.stack([plain_reading(discriminator, unpadded(row)) for row in CAPTIONS])
+    weights = [discriminator.embedding.weight, *discriminator.filters.parameters()]
+    ours, plain = (
+        (each, torch.autograd.grad(each.square().sum(), weights))
+        for each in (discriminator.read(CAPTIONS), expected)
+    )
+    torch.testing.assert_close(ours, plain)
 
 
 @pytest.mark.parametrize("sees_image", [False, True])

@@ -1,7 +1,9 @@
+import itertools
+
 import pytest
 import torch
 
-from rlcap.data.vocabulary import END
+from rlcap.data.vocabulary import END, UNKNOWN
 from rlcap.models.generator import Generator
 from rlcap.models.layers import Dropout, round_size
 from tests.small import (
@@ -18,34 +20,47 @@ from tests.small import (
 )
 
 SHAPES = pytest.mark.parametrize(("heads", "layers"), [(0, 1), (2, 1), (2, 3)])
-IMAGES = torch.tensor([0, 0, 0, 2, 3, 3])
-CAPTIONS = padded([2, 3], [4, 4, 2, 3], [], [1, 2, 3], [3], [2, 2, 2, 2])
+# Captions of an image that share a beginning, that repeat, and that differ at once.
+CAPTIONS = padded([2, 3], [2, 3, 2, 3], [], [1, 2, 3], [3], [3], [2, 3], [2, 4], [2, 4, 4])
+CAPTIONS = CAPTIONS.view(3, 3, LENGTH)
 
 
 @SHAPES
-def test_teacher_forcing_matches_one_prefix_at_a_time(heads, layers):
-    generator, features = small_generator(heads=heads, layers=layers), random_features(4)
-    expected = [
-        plain_logits(generator, features, image, unpadded(row)[:position])
-        for image, row in zip(IMAGES, CAPTIONS, strict=True)
-        for position in range(len(unpadded(row)))
-    ]
-    torch.testing.assert_close(generator(features, IMAGES, CAPTIONS), torch.stack(expected))
+@pytest.mark.usefixtures("layout")
+def test_teacher_forcing_and_its_gradients_match_one_prefix_at_a_time(heads, layers):
+    generator, features = small_generator(heads=heads, layers=layers), random_features(3)
+    plain = torch.zeros(2, *CAPTIONS.shape)
+    for image, row in itertools.product(range(3), range(3)):
+        for position, token in enumerate(caption := unpadded(CAPTIONS[image, row])):
+            logits = plain_logits(generator, features, image, caption[:position])
+            plain[0, image, row, position] = logits.log_softmax(dim=0)[token]
+            if token != UNKNOWN:
+                policy = plain_policy(generator, features, image, caption[:position])
+                plain[1, image, row, position] = policy[token]
+    likelihood, policy = generator(features, CAPTIONS)
+    weights = torch.randn(plain.shape)
+    ours, theirs = (
+        (each, torch.autograd.grad((weights * each).sum(), [*generator.parameters()]))
+        for each in (torch.stack([likelihood, policy * (CAPTIONS != UNKNOWN)]), plain)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
 @SHAPES
+@pytest.mark.usefixtures("layout")
 def test_steps_match_one_prefix_at_a_time(heads, layers):
     generator, features = small_generator(heads=heads, layers=layers), random_features(4)
+    images, captions = torch.tensor([3, 0, 0, 2, 3, 0]), CAPTIONS[:2].flatten(0, 1)
     context = generator.see(features)
-    tokens, state = torch.full_like(IMAGES, END), generator.first_state(context, IMAGES)
+    tokens, state = torch.full_like(images, END), context.take(images).state
     for position in range(LENGTH):
-        logits, state = generator.step(context, IMAGES, tokens, state)
+        logits, state = generator.step(context, images, tokens, state, most=3)
         expected = [
             plain_policy(generator, features, image, row[:position].tolist())
-            for image, row in zip(IMAGES, CAPTIONS, strict=True)
+            for image, row in zip(images, captions, strict=True)
         ]
         torch.testing.assert_close(logits.log_softmax(dim=1), torch.stack(expected))
-        tokens = CAPTIONS[:, position]
+        tokens = captions[:, position]
 
 
 def test_a_generator_with_more_words_inherits_the_old_words_logits():
@@ -53,8 +68,8 @@ def test_a_generator_with_more_words_inherits_the_old_words_logits():
     sizes = {"embedding": 8, "hidden": 12, "layers": 1, "attention_heads": 2}
     child = Generator(WORDS + 3, VECTOR, GRID, max_length=LENGTH, dropout=0, **sizes)
     child.inherit(parent)
-    logits = child(features, IMAGES, CAPTIONS)
-    torch.testing.assert_close(logits[:, :WORDS], parent(features, IMAGES, CAPTIONS))
+    ours, theirs = (plain_logits(each, features, 1, (2, 3)) for each in (child, parent))
+    torch.testing.assert_close(ours[:WORDS], theirs)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])

@@ -1,0 +1,69 @@
+"""Reading a softmax over the vocabulary with as few passes over it as can be."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+_BLOCK = 64
+
+
+def draw(logits: Tensor, rows: Tensor, keys: Tensor) -> Tensor:
+    """For each key, a word drawn from the softmax of `logits[row]`.
+
+    Drawing a block of words and then a word in it spares a running sum over the vocabulary.
+    """
+    weights = _blocks(logits).flatten(1).softmax(dim=1).view(-1, _BLOCK)
+    totals = weights.sum(dim=1).view(len(logits), -1).cumsum(dim=1, dtype=torch.float32)
+    blocks = _pick(totals.index_select(0, rows), keys >> 24)
+    within = weights.index_select(0, rows * totals.shape[1] + blocks)
+    return blocks * _BLOCK + _pick(within.cumsum(dim=1, dtype=torch.float32), keys)
+
+
+def top_words(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Like `topk` over the words. It looks only into the `count` blocks with the highest peaks."""
+    blocks = _blocks(scores)
+    chosen = blocks.amax(dim=2).topk(min(count, blocks.shape[1])).indices
+    firsts = torch.arange(len(scores), device=scores.device)[:, None] * blocks.shape[1]
+    near = blocks.flatten(0, 1).index_select(0, (firsts + chosen).flatten()).view(len(scores), -1)
+    values, places = near.topk(min(count, scores.shape[1]))
+    words = chosen.gather(1, places // _BLOCK) * _BLOCK + places % _BLOCK
+    return values, words.clamp_(max=scores.shape[1] - 1)  # padding ties with banned words at -inf
+
+
+def pick_logprobs(logits: Tensor, rows: Tensor, words: Tensor) -> Tensor:
+    """`logits.log_softmax(1)[rows, words]` in float32. It uses up `logits`."""
+    return _PickLogprobs.apply(logits, rows.flatten(), words.flatten()).view(words.shape)
+
+
+class _PickLogprobs(torch.autograd.Function):
+    """The logits turn into the softmax and then into their gradient, in place."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, rows: Tensor, words: Tensor) -> Tensor:
+        chances, cells = torch.softmax(logits, 1, out=logits), rows * logits.shape[1] + words
+        ctx.save_for_backward(chances, rows, cells)
+        return chances.take(cells).float().clamp_(min=torch.finfo(torch.float32).tiny).log_()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, of_picks: Tensor) -> tuple[Tensor, None, None]:
+        chances, rows, cells = ctx.saved_tensors
+        totals = of_picks.new_zeros(len(chances)).index_add_(0, rows, of_picks)
+        chances *= -totals.to(chances.dtype)[:, None]
+        chances.view(-1).index_add_(0, cells, of_picks.to(chances.dtype))
+        return chances, None, None
+
+
+def _blocks(logits: Tensor) -> Tensor:
+    if spare := -logits.shape[1] % _BLOCK:
+        logits = F.pad(logits, (0, spare), value=-torch.inf)
+    return logits.unflatten(1, (-1, _BLOCK))
+
+
+def _pick(totals: Tensor, bits: Tensor) -> Tensor:
+    """Inverts running totals at a point in (0, 1], which never picks a weight of zero."""
+    uniform = ((bits & 0xFFFFFF) + 1)[:, None] / 2**24
+    return torch.searchsorted(totals, uniform * totals[:, -1:])[:, 0]

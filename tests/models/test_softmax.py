@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+from rlcap.models.chance import fold
+from rlcap.models.softmax import draw, pick_logprobs, top_words
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_draws_follow_each_rows_softmax_across_blocks(dtype):
+    torch.manual_seed(0)
+    logits, draws = torch.randn(2, 150).to(dtype), 200_000
+    logits[0, 64:128] = logits[1, :3] = -torch.inf
+    rows = torch.arange(2).repeat(draws)
+    words = draw(logits, rows, fold(7, torch.arange(len(rows))))
+    for row, chances in enumerate(logits.float().softmax(dim=1)):
+        seen, expected = words[rows == row].bincount(minlength=150), draws * chances
+        assert ((seen - expected).abs() <= 4.5 * expected.sqrt()).all()
+
+
+def test_the_extreme_random_numbers_never_pick_a_forbidden_word():
+    logits = torch.full((1, 200), -torch.inf)
+    logits[0, [70, 75, 130]] = 0
+    assert draw(logits, torch.tensor([0, 0]), torch.tensor([0, -1])).tolist() == [70, 130]
+
+
+@pytest.mark.parametrize("words", [3, 64, 150, 1000])
+@pytest.mark.parametrize("count", [1, 3, 70])
+def test_top_words_are_topks(words, count):
+    scores = torch.randn(20, words, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(top_words(scores, count), tuple(scores.topk(min(count, words))))
+
+
+def test_picks_and_their_gradient_match_a_log_softmax():
+    torch.manual_seed(0)
+    logits, weights = torch.randn(4, 9, requires_grad=True), torch.randn(30)
+    rows, words = torch.randint(3, (30,)), torch.randint(9, (30,))
+    ours, plain = (
+        (picks, torch.autograd.grad(picks @ weights, logits))
+        for picks in (pick_logprobs(logits + 0, rows, words), logits.log_softmax(1)[rows, words])
+    )
+    torch.testing.assert_close(ours, plain)

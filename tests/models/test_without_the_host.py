@@ -1,0 +1,59 @@
+"""What a GPU runs. On torch's meta device, any step that needs a tensor's values raises."""
+
+import pytest
+import torch
+
+from rlcap.models.beams import beam_search
+from rlcap.models.chance import fold
+from rlcap.models.features import Features
+from rlcap.rl.corpus import HumanCaptions
+from rlcap.rl.generator_trainer import GeneratorTrainer
+from rlcap.rl.losses import lesson
+from rlcap.rl.rollouts import Player
+from tests.small import LENGTH, WORDS, random_features, small_discriminator, small_generator
+
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def on(device, features):
+    return Features(*(part.to(device) for part in features))
+
+
+def test_no_token_takes_a_round_trip_to_the_host():
+    generator, features = small_generator(layers=2).to("meta"), on("meta", random_features(3))
+    keys = torch.arange(3, device="meta")
+    captions = Player(generator).roll_out(features, None, keys, samples=5).captions
+    assert captions.shape == (3, 5, LENGTH)
+
+    best, _ = beam_search(generator, generator.see(features), 3, lambda scores, _: scores, keep=2)
+    assert best.shape == (3, 2, LENGTH)
+
+    discriminator = small_discriminator().to("meta").train()
+    loss = sum(generator.train()(features, captions)).sum()
+    (loss + discriminator(captions.flatten(0, 1), features.vectors).sum()).backward()
+    assert all(w.grad is not None for w in (*generator.parameters(), *discriminator.parameters()))
+
+
+@needs_a_gpu
+def test_replayed_sampling_follows_new_inputs_and_new_weights():
+    on_cpu, on_gpu = Player(small_generator()), Player(small_generator().cuda())
+    for seed in range(3):
+        features, keys = random_features(50, seed), fold(seed, torch.arange(50))
+        for player in (on_cpu, on_gpu):
+            player.generator.load_state_dict(small_generator(seed).state_dict())
+        expected = on_cpu.roll_out(features, None, keys, 5).captions
+        found = on_gpu.roll_out(on("cuda", features), None, keys.cuda(), 5).captions.cpu()
+        assert (found == expected).all(dim=2).float().mean() > 0.98
+
+
+@needs_a_gpu
+def test_replayed_updates_match_the_cpus():
+    trainers = {
+        device: GeneratorTrainer(small_generator().to(device), torch.float32, 1, 1e-3, 0)
+        for device in ("cpu", "cuda")
+    }
+    for seed in range(4):
+        captions = torch.randint(WORDS, (3, 2 + seed % 2, LENGTH))
+        own = lesson(HumanCaptions(captions, torch.ones(captions.shape[:2]).bool()), None)
+        losses = [t.update(on(d, random_features(3, seed)), own) for d, t in trainers.items()]
+        assert losses[1] == pytest.approx(losses[0], rel=1e-3)
