@@ -1,13 +1,23 @@
 """The training captions as the models take them, and the order in which images are visited."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlcap.data.vocabulary import END, UNKNOWN
-from rlcap.models.chance import key_of
+from rlcap.models.chance import fold, key_of
+
+
+class HumanCaptions(NamedTuple):
+    captions: Tensor  # [B, K, T]
+    present: Tensor  # [B, K] False where an image has fewer captions, and repeats one
+
+    def writable(self) -> "HumanCaptions":
+        """Only those that G could have written. The unknown token gives the others away to D."""
+        return self._replace(present=self.present & (self.captions != UNKNOWN).all(dim=2))
 
 
 class Corpus:
@@ -31,46 +41,34 @@ class Corpus:
         rows, positions = np.nonzero(np.arange(max_length) < lengths[:, None])
         words = tokens[caption_offsets[rows] + positions]
         captions[rows, positions] = np.where(words < vocabulary_size, words, UNKNOWN)
-        self._captions, self._offsets = (
-            torch.from_numpy(captions),
-            torch.tensor(image_offsets).long(),
-        )
+        self._captions = torch.from_numpy(captions)
+        self._offsets = torch.tensor(image_offsets).long()
+        self._sizes = self._offsets.diff()
 
-    def every(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """All captions of some images: each one's place in `images` [R], and its tokens [R, T]."""
-        first = self._offsets[images]
-        owners = torch.repeat_interleave(self._offsets[images + 1] - first)
-        ranks = torch.arange(len(owners)) - torch.searchsorted(owners, owners)
-        return owners, self._captions[first[owners] + ranks].long()
+    def every(self, images: Tensor) -> HumanCaptions:
+        first, ranks = self._offsets[images, None], torch.arange(int(self._sizes[images].max()))
+        sizes = self._sizes[images, None]
+        return HumanCaptions(self._captions[first + ranks % sizes].long(), ranks < sizes)
 
-    def one_each(self, images: Tensor, writable: bool = False) -> tuple[Tensor, Tensor]:
-        """Like `every`, with one random caption an image.
-
-        With `writable`, only captions that G could have written, which leaves out an image that
-        has none. The unknown token would give the others away to D.
-        """
-        owners, captions = self.every(images)
-        order = torch.randperm(len(owners))
-        if writable:
-            order = order[(captions[order] != UNKNOWN).all(dim=1)]
-        order = order[owners[order].argsort(stable=True)]
-        chosen = order[torch.searchsorted(owners[order], owners[order].unique())]
-        return owners[chosen], captions[chosen]
+    def one_each(self, images: Tensor, key: int) -> HumanCaptions:
+        """One caption for each image, which `key` picks."""
+        rows = self._offsets[images] + fold(key, images) % self._sizes[images]
+        return HumanCaptions(self._captions[rows, None].long(), torch.ones(len(rows), 1).bool())
 
 
 class Batches:
-    """An endless series of batches of training images: shuffled epochs, one after another."""
+    """An endless series of batches of training images: shuffled passes, one after another."""
 
     def __init__(self, images: int, batch_size: int, *names: object) -> None:
-        self.per_epoch = math.ceil(images / batch_size)
+        self.per_pass = math.ceil(images / batch_size)
         self._images, self._names = images, names
-        self._epoch, self._batches = -1, list[np.ndarray]()
+        self._pass, self._batches = -1, list[np.ndarray]()
 
     def __getitem__(self, step: int) -> np.ndarray:
-        epoch, index = divmod(step, self.per_epoch)
-        if epoch != self._epoch:
-            order = np.random.default_rng(key_of(*self._names, epoch)).permutation(self._images)
-            self._epoch, self._batches = epoch, np.array_split(order, self.per_epoch)
+        number, index = divmod(step, self.per_pass)
+        if number != self._pass:
+            order = np.random.default_rng(key_of(*self._names, number)).permutation(self._images)
+            self._pass, self._batches = number, np.array_split(order, self.per_pass)
         return self._batches[index]
 
     def key(self, step: int) -> int:

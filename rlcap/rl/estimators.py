@@ -1,6 +1,7 @@
-"""Estimators: the advantage of each sampled token [B, K, T], zero after its caption's end."""
+"""Estimators: from rollouts and their rewards [B, K], the advantage of each token [B, K, T]."""
 
-import torch.nn.functional as F
+from collections.abc import Callable
+
 from torch import Tensor
 
 from rlcap.models.captions import real_positions
@@ -9,12 +10,34 @@ from rlcap.rl.rollouts import Rollouts
 
 def monte_carlo(rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
     """SeqGAN's: the value of the prefix that a token ends. The last one gets the reward itself."""
-    real = real_positions(rollouts.captions)
-    last = real & ~F.pad(real[..., 1:], (0, 1))
-    return rollouts.prefix_values(completions) + last * rewards[..., None]
+    return rollouts.prefix_values(completions)
 
 
-def leave_one_out(rollouts: Rollouts, rewards: Tensor) -> Tensor:
-    """A caption's reward [B, K] less the mean reward of its image's other captions."""
+def monte_carlo_baseline(rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
+    """What a token adds to the value of the prefix before it."""
+    return rollouts.prefix_values(completions, shortest=0).diff(dim=2)
+
+
+def self_critical(rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
+    """A caption's reward less that of the greedy caption (Rennie et al. 2017)."""
+    return (rewards - rollouts.greedy_rewards())[..., None]
+
+
+def leave_one_out(rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
+    """A caption's reward less the mean reward of its image's other captions."""
     others = (rewards.sum(dim=1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
-    return real_positions(rollouts.captions) * (rewards - others)[..., None]
+    return (rewards - others)[..., None]
+
+
+ESTIMATORS: dict[str, Callable[[Rollouts, Tensor, int], Tensor]] = {
+    "monte_carlo": monte_carlo,
+    "monte_carlo_baseline": monte_carlo_baseline,
+    "self_critical": self_critical,
+    "leave_one_out": leave_one_out,
+    "ppo": leave_one_out,  # it differs in the update: several clipped passes over the samples
+}
+
+
+def advantages(name: str, rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
+    """The named estimator's, and zero after a caption's end."""
+    return real_positions(rollouts.captions) * ESTIMATORS[name](rollouts, rewards, completions)

@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rlcap.data.vocabulary import UNKNOWN
 from rlcap.models.captions import real_positions
-from rlcap.models.discriminator import Discriminator
-from rlcap.models.features import Features
-from rlcap.models.generator import Generator
+from rlcap.rl.corpus import HumanCaptions
+
+_CLIP = 0.2  # how far PPO lets a token's probability move on one batch of samples
 
 
 class Samples(NamedTuple):
@@ -18,50 +17,83 @@ class Samples(NamedTuple):
     advantages: Tensor  # [B, K, T]
 
 
-def generator_losses(
-    generator: Generator,
-    features: Features,
-    owners: Tensor,
-    references: Tensor,
-    samples: Samples,
-) -> tuple[Tensor, Tensor]:
-    """The likelihood loss of human captions and the policy-gradient loss of G's, from one pass.
+class Lesson(NamedTuple):
+    """Captions for G to learn from, and each token's weight in the two losses [B, K, T]."""
 
-    `references` [R, T] belong to the images `owners` [R]. Either kind may be empty. Both losses
-    are means over real positions: the end token counts, and nothing after it does.
+    captions: Tensor
+    imitation: Tensor
+    advantages: Tensor
+
+
+def lesson(human: HumanCaptions | None, samples: Samples | None, weight: float = 1) -> Lesson:
+    """`weight` times the likelihood loss of human captions, plus the policy's loss on samples.
+
+    Both are means over real positions: the end token counts, and nothing after it does.
     """
-    count, each, _ = samples.captions.shape
-    sampled_owners = torch.arange(count, device=owners.device).repeat_interleave(each)
-    images, order = torch.cat([owners, sampled_owners]).sort(stable=True)
-    captions = torch.cat([references, samples.captions.flatten(0, 1)])[order]
-    advantages = F.pad(samples.advantages.flatten(0, 1), (0, 0, len(references), 0))[order]
-    real = real_positions(captions)
-    sampled = (order >= len(references))[:, None].expand_as(real)[real]  # [P]
-
-    logits = generator(features, images, captions)
-    logits[sampled, UNKNOWN] = -torch.inf  # as in the policy that drew the samples
-    with torch.autocast(logits.device.type, enabled=False):  # spares a float32 copy of the logits
-        surprise = F.cross_entropy(logits, captions[real], reduction="none").float()
-    return masked_mean(surprise, ~sampled), masked_mean(advantages[real] * surprise, sampled)
+    parts = []
+    if human:
+        real = real_positions(human.captions) & human.present[..., None]
+        parts.append((human.captions, weight * real / real.sum(), torch.zeros(real.shape)))
+    if samples:
+        real = real_positions(samples.captions)
+        parts.append((samples.captions, torch.zeros(real.shape), samples.advantages / real.sum()))
+    return Lesson(*(torch.cat(tensors, dim=1) for tensors in zip(*parts, strict=True)))
 
 
-def discriminator_loss(
-    discriminator: Discriminator, vectors: Tensor, human: Tensor, generated: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The loss and the accuracy on one human and one generated caption [B, T] for each image.
+def generator_loss(
+    lesson: Lesson, likelihood: Tensor, policy: Tensor, first_policy: Tensor | None = None
+) -> Tensor:
+    """The loss, from the log-probabilities that G gives the lesson's tokens.
 
-    A D that sees the image must also reject every human caption for the batch's other images,
-    and pick out each caption's own image among them.
+    `first_policy` holds those of the first pass over the same samples. That makes the update
+    PPO's: a token whose probability has moved far enough its advantage's way gives no gradient.
     """
-    of_human, of_generated = discriminator(torch.cat([human, generated]), vectors).chunk(2)
-    positive, negative = of_human.diagonal(), of_generated.diagonal()
-    accuracy = torch.cat([positive > 0, negative <= 0]).float().mean()
-    accept, reject = F.softplus(-positive).mean(), F.softplus(negative).mean()
-    if not discriminator.sees_image:
-        return accept + reject, accuracy
-    own = torch.arange(len(vectors), device=vectors.device)
-    mismatched = masked_mean(F.softplus(of_human), own[:, None] != own)
-    return accept + (reject + mismatched) / 2 + F.cross_entropy(of_human, own), accuracy
+    gains = lesson.advantages * policy
+    if first_policy is not None:
+        ratios = (policy - first_policy).exp()
+        clipped = ratios.clamp(1 - _CLIP, 1 + _CLIP)
+        gains = torch.minimum(lesson.advantages * ratios, lesson.advantages * clipped)
+    return -(lesson.imitation * likelihood + gains).sum()
+
+
+class Verdicts(NamedTuple):
+    """D's logits on a batch."""
+
+    human: Tensor  # [B, K, B] each human caption against each of the images
+    present: Tensor  # [B, K] which human captions count
+    generated: Tensor  # [B] a sampled caption against its own image
+
+    def own(self) -> Tensor:
+        return self.human.diagonal(dim1=0, dim2=2).T
+
+    def mismatched(self) -> Tensor:
+        """True where `human` has a caption that counts, against another image."""
+        images = torch.arange(len(self.human), device=self.human.device)
+        return self.present[..., None] & (images[:, None, None] != images)
+
+    def accuracies(self) -> dict[str, Tensor]:
+        return {
+            "real": masked_mean(self.own() > 0, self.present),
+            "generated": (self.generated <= 0).float().mean(),
+            "mismatched": masked_mean(self.human <= 0, self.mismatched()),
+        }
+
+
+def discriminator_loss(verdicts: Verdicts, sees_image: bool) -> Tensor:
+    """Binary cross-entropy on human and generated captions.
+
+    A D that sees the image must also reject each human caption for the batch's other images, and
+    above all for the one that it fits best, and pick out the caption's own image among them.
+    """
+    human, present, generated = verdicts
+    accept, reject = masked_mean(F.softplus(-verdicts.own()), present), F.softplus(generated).mean()
+    if not sees_image:
+        return accept + reject
+    mismatched = verdicts.mismatched()
+    doubts = F.softplus(human) * mismatched
+    wrong = masked_mean(doubts, mismatched) + masked_mean(doubts.amax(dim=2), present)
+    contrast = masked_mean(human.logsumexp(dim=2) - verdicts.own(), present)
+    return accept + reject / 2 + wrong / 4 + contrast
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The environment's reward: D's belief that a person wrote the caption, mixed with CIDEr-D."""
+"""The environment's reward: D's belief that a person wrote the caption, mixed with others."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from rlcap.metrics.cider import CiderReward
-from rlcap.models.captions import real_positions
 from rlcap.models.discriminator import Discriminator
+from rlcap.models.hardware import rows_at_once
 from rlcap_envs import Reward
-
-_CHUNK = 256  # captions that D reads at once
 
 
 def discriminator_reward(discriminator: Discriminator, vectors: Tensor) -> Reward:
@@ -21,11 +19,11 @@ def discriminator_reward(discriminator: Discriminator, vectors: Tensor) -> Rewar
     def reward(images: Tensor, captions: Tensor) -> Tensor:
         discriminator.eval()
         logits = torch.empty(len(images), device=images.device)
-        # Chunks of similar length leave D little padding to read.
-        for rows in real_positions(captions).sum(dim=1).argsort(stable=True).split(_CHUNK):
-            logits[rows] = discriminator(captions[rows], vectors).gather(1, images[rows, None])[
-                :, 0
-            ]
+        for start in range(0, len(images), size := rows_at_once(images.device) // 2):
+            rows = slice(start, start + size)
+            own, places = images[rows].unique(return_inverse=True)
+            of_each = discriminator(captions[rows], vectors[own])
+            logits[rows] = of_each.gather(1, places[:, None])[:, 0]
         return logits.sigmoid()
 
     return reward

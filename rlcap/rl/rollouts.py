@@ -6,59 +6,80 @@ from torch import Tensor
 from rlcap.models.captions import real_positions
 from rlcap.models.chance import fold
 from rlcap.models.features import Features
-from rlcap.models.generator import Generator
-from rlcap.models.sampling import play
+from rlcap.models.generator import Context, Generator
+from rlcap.models.hardware import rows_at_once
+from rlcap.models.replay import Replayed
+from rlcap.models.sampling import FREE, greedy, play
 from rlcap_envs import CaptionEpisodes, Reward
 
-_MOST_COMPLETIONS = 16_384  # in one batch, which bounds memory
+
+class Player:
+    """A frozen G. Its weights may be replaced in place."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
+        self._sample = Replayed(self._see_and_play)
+
+    def roll_out(
+        self, features: Features, reward: Reward, keys: Tensor, samples: int
+    ) -> "Rollouts":
+        """`samples` captions for each image. `keys` [B] decide every draw.
+
+        The result is valid until the next call.
+        """
+        keys = fold(keys[:, None], torch.arange(samples, device=keys.device))
+        context, episodes = self._sample(*features, keys)
+        episodes.reward = reward
+        return Rollouts(self.generator, context, episodes, keys)
+
+    @torch.no_grad()
+    def _see_and_play(
+        self, vectors: Tensor, grids: Tensor, keys: Tensor
+    ) -> tuple[Context, CaptionEpisodes]:
+        context = self.generator.see(Features(vectors, grids))
+        return context, play(self.generator, context, keys)
 
 
 class Rollouts:
-    """`samples` captions for each image of a batch. `keys` [B] decide every draw."""
-
-    @torch.no_grad()
     def __init__(
-        self, generator: Generator, features: Features, reward: Reward, keys: Tensor, samples: int
+        self, generator: Generator, context: Context, episodes: CaptionEpisodes, keys: Tensor
     ) -> None:
-        self._generator, self._context, self._reward = generator, generator.see(features), reward
-        self._images = torch.arange(len(keys), device=keys.device).repeat_interleave(samples)
-        self._keys = fold(keys[:, None], torch.arange(samples, device=keys.device)).flatten()
-        self._episodes = self._play(self._images, self._keys)
-        self.captions = self._episodes.tokens.unflatten(0, (-1, samples))  # [B, K, T]
+        self._generator, self._context, self._keys = generator, context, keys
+        self._episodes = episodes
+        self.captions = episodes.tokens.unflatten(0, keys.shape)  # [B, K, T]
 
     def rewards(self) -> Tensor:
         """Each caption's reward [B, K]."""
-        return self._episodes.rewards().view(self.captions.shape[:2])
+        return self._episodes.rewards().view_as(self._keys)
 
-    def prefix_values(self, completions: int) -> Tensor:
-        """The mean reward of `completions` continuations of the prefix that ends in each token.
+    def greedy_rewards(self) -> Tensor:
+        """The reward of each image's greedy caption [B, 1]."""
+        keys, reward = self._keys[:, :1], self._episodes.reward
+        return play(self._generator, self._context, keys, reward, reshape=greedy).rewards()[:, None]
 
-        It is [B, K, T], and zero from a caption's last token on, where nothing is left to continue.
+    def prefix_values(self, completions: int, shortest: int = 1) -> Tensor:
+        """The mean reward of `completions` continuations of each prefix, from `shortest` tokens on.
+
+        It is [B, K, T + 1 - shortest]. Past a caption's end, it is the caption's own reward.
         """
-        captions = self._episodes.tokens
+        captions, images = self._episodes.tokens, self._episodes.images
         length, device = captions.shape[1], captions.device
-        values = torch.zeros(captions.shape, device=device)
-        unfinished = real_positions(captions)[:, 1:].nonzero()
-        for prefixes in unfinished.split(max(1, _MOST_COMPLETIONS // completions)):
-            if not len(prefixes):
-                break
-            rows, ends = prefixes.T
-            given = captions[rows].where(torch.arange(length, device=device) <= ends[:, None], -1)
-            # Offset past the positions, with which the caption's own draws folded its key.
-            numbers = (
-                length + ends[:, None] * completions + torch.arange(completions, device=device)
+        longest = int(real_positions(captions).sum(dim=1).max())
+        lengths = torch.arange(shortest, longest + 1, device=device).repeat_interleave(completions)
+        given = torch.arange(length, device=device) < lengths[:, None]
+        # Offset past the positions, with which the caption's own draws folded its key.
+        numbers = length + shortest * completions + torch.arange(len(lengths), device=device)
+        size = max(1, rows_at_once(device) // len(lengths))
+        values = []
+        for rows in torch.arange(len(captions), device=device).split(size):
+            episodes = play(
+                self._generator,
+                self._context.take(images[rows]),
+                fold(self._keys.flatten()[rows, None], numbers),
+                self._episodes.reward,
+                captions[rows, None].where(given, FREE).flatten(0, 1),
             )
-            episodes = self._play(
-                self._images[rows].repeat_interleave(completions),
-                fold(self._keys[rows, None], numbers).flatten(),
-                given.repeat_interleave(completions, dim=0),
-            )
-            values[rows, ends] = episodes.rewards().view(-1, completions).mean(dim=1)
-        return values.view(self.captions.shape)
-
-    def _play(
-        self, images: Tensor, keys: Tensor, prefixes: Tensor | None = None
-    ) -> CaptionEpisodes:
-        episodes = CaptionEpisodes(images, self._reward, self._generator.max_length)
-        play(self._generator, self._context, episodes, keys, prefixes)
-        return episodes
+            episodes.images = images[rows][episodes.images]
+            values.append(episodes.rewards().view(len(rows), -1, completions).mean(dim=2))
+        places = torch.arange(length + 1 - shortest, device=device).clamp(max=longest - shortest)
+        return torch.cat(values)[:, places].unflatten(0, self._keys.shape)

@@ -16,9 +16,9 @@ def make_corpus():
 
 
 def test_human_captions_are_encoded_as_the_environment_encodes_generated_ones():
-    owners, rows = make_corpus().every(torch.tensor([2, 0]))
-    assert owners.tolist() == [0, 0, 1, 1, 1]
-    for row, caption in zip(rows, IMAGES[2] + IMAGES[0], strict=True):
+    rows, present = make_corpus().every(torch.tensor([2, 0]))
+    assert present.tolist() == [[True, True, False], [True, True, True]]
+    for row, caption in zip(rows[present], IMAGES[2] + IMAGES[0], strict=True):
         episode = CaptionEpisodes(torch.tensor([0]), None, LENGTH)
         for token in [*caption, 0]:
             if episode.step(torch.tensor([0]), torch.tensor([token if token < WORDS else UNKNOWN])):
@@ -31,13 +31,16 @@ def test_cut_captions_are_counted():
 
 
 def test_the_discriminator_gets_every_caption_that_g_could_write_and_no_other():
-    torch.manual_seed(0)
-    corpus, seen = make_corpus(), set()
-    for _ in range(40):
-        owners, rows = corpus.one_each(torch.arange(3), writable=True)
-        assert owners.tolist() == [0, 2]
-        seen |= set(zip(owners.tolist(), map(unpadded, rows), strict=True))
-    assert seen == {(0, (2, 3, 0)), (0, (3, 3, 3, 0)), (2, (2, 3, 4, 2)), (2, (4, 4, 4, 4))}
+    rows, present = make_corpus().every(torch.arange(3)).writable()
+    expected = [(2, 3, 0), (3, 3, 3, 0), (2, 3, 4, 2), (4, 4, 4, 4)]
+    assert list(map(unpadded, rows[present])) == expected
+
+
+def test_keys_pick_among_all_of_an_images_own_captions():
+    corpus, images = make_corpus(), torch.arange(3)
+    picks = torch.cat([corpus.one_each(images, key).captions for key in range(40)], dim=1)
+    for picked, own in zip(picks, corpus.every(images).captions, strict=True):
+        assert set(map(unpadded, picked)) == set(map(unpadded, own))
 
 
 def test_an_epoch_visits_each_image_once_and_a_step_alone_decides_its_batch():

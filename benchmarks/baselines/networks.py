@@ -1,0 +1,64 @@
+"""G and D from torch's stock layers."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rlcap.data.vocabulary import UNKNOWN
+from rlcap.models.captions import real_positions
+from rlcap.models.discriminator import Discriminator
+from rlcap.models.generator import Generator
+
+State = tuple[Tensor, Tensor]
+
+
+def look(generator: Generator, vectors: Tensor) -> tuple[Tensor, State]:
+    """What joins each row's inputs, and its first state."""
+    pictures = generator.image(vectors).tanh()
+    hidden, cell = generator.start(pictures).tanh().chunk(2, dim=1)
+    return pictures, (hidden.contiguous(), cell.contiguous())
+
+
+def step(
+    generator: Generator, pictures: Tensor, tokens: Tensor, state: State, policy: bool = True
+) -> tuple[Tensor, State]:
+    """The log-probabilities [R, V] after one more token. The policy never writes `UNKNOWN`."""
+    inputs = _inputs(generator, pictures, tokens)
+    state = torch.lstm_cell(inputs, state, *generator.lstm.all_weights[0])
+    return _logprobs(generator, state[0], policy), state
+
+
+def replay(
+    generator: Generator, pictures: Tensor, tokens: Tensor, state: State
+) -> tuple[Tensor, State]:
+    """The policy's log-probabilities [T, R, V] after each of `tokens` [R, T]."""
+    inputs = _inputs(generator, pictures, tokens.T)
+    outputs, (hidden, cell) = generator.lstm(inputs, (state[0][None], state[1][None]))
+    return _logprobs(generator, outputs, policy=True), (hidden[0], cell[0])
+
+
+def _inputs(generator: Generator, pictures: Tensor, tokens: Tensor) -> Tensor:
+    words = generator.embedding(tokens) * generator.embedding.embedding_dim**0.5 / 2
+    return F.dropout(words + pictures, generator.dropout.p, generator.training)
+
+
+def _logprobs(generator: Generator, outputs: Tensor, policy: bool) -> Tensor:
+    summary = generator.readout(F.dropout(outputs, generator.dropout.p, generator.training))
+    bias = generator.word_bias
+    if policy:
+        bias = bias.index_fill(0, torch.tensor(UNKNOWN, device=bias.device), -torch.inf)
+    return F.linear(summary, generator.embedding.weight, bias).log_softmax(dim=-1)
+
+
+def judge(discriminator: Discriminator, captions: Tensor) -> Tensor:
+    """A text-only D's probability for each caption, with a `conv2d` for each width."""
+    words, peaks = discriminator.embedding(captions)[:, None], []  # [R, 1, T, E]
+    real = real_positions(captions)[:, None]
+    for width, bank in zip(discriminator.widths, discriminator.filters, strict=True):
+        kernel = bank.weight.view(len(bank.weight), 1, width, -1)
+        responses = F.conv2d(F.pad(words, (0, 0, width - 1, 0)), kernel, bank.bias)[..., 0]
+        peaks.append((responses.relu() * real).amax(dim=2))
+    pooled = torch.cat(peaks, dim=1)
+    change, gate = discriminator.highway(pooled).chunk(2, dim=1)
+    mixed = gate.sigmoid() * change.relu() + (1 - gate.sigmoid()) * pooled
+    return discriminator.wording(mixed)[:, 0].sigmoid()
