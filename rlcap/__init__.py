@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rlcap.evaluation import evaluate
     from rlcap.experiments import search, train
     from rlcap.metrics.scoring import score
+    from rlcap.paper_experiment import experiment
     from rlcap.preparation import prepare
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "PhotoError",
     "UserError",
     "evaluate",
+    "experiment",
     "prepare",
     "score",
     "search",
@@ -29,6 +31,7 @@ _HOMES = {
     "Captioner": "rlcap.captioner",
     "PhotoError": "rlcap.data.photos",
     "evaluate": "rlcap.evaluation",
+    "experiment": "rlcap.paper_experiment",
     "prepare": "rlcap.preparation",
     "score": "rlcap.metrics.scoring",
     "search": "rlcap.experiments",

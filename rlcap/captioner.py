@@ -9,19 +9,20 @@ from PIL import Image
 
 from rlcap.data.photos import PhotoError, load_batches
 from rlcap.errors import UserError
-from rlcap.models.decoding import beam_search
+from rlcap.models.decoding import Decoder
 from rlcap.models.encoder import Encoder
-from rlcap.models.hardware import compute_dtype, default_device, freeze
+from rlcap.models.hardware import default_device
 from rlcap.models.saved import SavedModel
 from rlcap.storage import Folder, PathLike
 
 Photo = PathLike | Image.Image | np.ndarray
+Photos = Photo | Iterable[Photo]
 
 
 class Captioner:
     def __init__(self, model: SavedModel, device: torch.device) -> None:
         self._model = model
-        self._generator = freeze(model.generator(), device, compute_dtype(device))
+        self._networks = model.frozen(device)
         self._encoder = Encoder(model.encoder, device)
 
     @classmethod
@@ -30,33 +31,52 @@ class Captioner:
         return cls(SavedModel.load(Folder.at(path)), default_device(device))
 
     def caption(
-        self, images: Photo | Iterable[Photo], beam: int | None = None, batch_size: int = 32
+        self, images: Photos, beam: int | None = None, batch_size: int = 32, **decoding: Any
     ) -> list[str]:
-        """One caption for each path, PIL image or array. A broken photo raises `PhotoError`."""
+        """One caption for each path, PIL image or array. A broken photo raises `PhotoError`.
+
+        `decoding` changes the model's own way to decode: see `rlcap.models.decoding.Decoding`.
+        """
+        return [own[0] for own in self.alternatives(images, 1, batch_size, beam=beam, **decoding)]
+
+    def alternatives(
+        self, images: Photos, count: int, batch_size: int = 32, **decoding: Any
+    ) -> list[list[str]]:
+        """Up to `count` distinct captions for each image, the best first."""
         captions = []
-        for _, caption in self.stream(images, beam, batch_size):
-            if isinstance(caption, PhotoError):
-                raise caption
-            captions.append(caption)
+        for _, outcome in self._describe(images, batch_size, count=count, **decoding):
+            if isinstance(outcome, PhotoError):
+                raise outcome
+            captions.append(outcome)
         return captions
 
     def stream(
-        self, images: Photo | Iterable[Photo], beam: int | None = None, batch_size: int = 32
+        self, images: Photos, beam: int | None = None, batch_size: int = 32, **decoding: Any
     ) -> Iterator[tuple[Any, str | PhotoError]]:
-        """Yields each image with its caption, or with the reason why it could not be read."""
-        beam = self._model.beam if beam is None else beam
-        if beam < 1 or batch_size < 1:
-            raise UserError("beam and batch_size must be at least 1.")
+        """Yields each image with its caption, or with the reason why it could not be read.
+
+        With a `count`, an image comes once for each of its captions.
+        """
+        for image, outcome in self._describe(images, batch_size, beam=beam, **decoding):
+            if isinstance(outcome, PhotoError):
+                yield image, outcome
+            else:
+                yield from ((image, caption) for caption in outcome)
+
+    def _describe(
+        self, images: Photos, batch_size: int, **decoding: Any
+    ) -> Iterator[tuple[Any, list[str] | PhotoError]]:
+        decoder = Decoder(*self._networks, self._model.decoding.changed(**decoding))
+        if batch_size < 1:
+            raise UserError("batch_size must be at least 1.")
         single = np.ndim(images) < 4 if isinstance(images, np.ndarray) else False
         photos: Any = images
         if single or isinstance(images, str) or not isinstance(images, Iterable):
             photos = [images]
         for batch in load_batches(photos, self._encoder.size, batch_size):
-            readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]
-            captions = iter(self._describe(readable, beam) if readable else [])
+            found = []
+            if readable := [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]:
+                found = decoder.decode(self._encoder(torch.from_numpy(np.stack(readable))))
+            captions = map(self._model.vocabulary.decode, found)
             for image, pixels in batch:
                 yield image, pixels if isinstance(pixels, PhotoError) else next(captions)
-
-    def _describe(self, pixels: list[np.ndarray], beam: int) -> list[str]:
-        features = self._encoder(torch.from_numpy(np.stack(pixels)))
-        return self._model.vocabulary.decode(beam_search(self._generator, features, beam).tolist())

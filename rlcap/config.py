@@ -45,28 +45,31 @@ class Data(Section):
 
 
 class Schedule(Section):
-    generator_pretrain_epochs: NonNegativeInt = 8
+    generator_pretrain_epochs: NonNegativeInt = 10
     """Epochs of G by maximum likelihood. An epoch is one pass over the training images."""
     discriminator_pretrain_epochs: NonNegativeInt = 4
     """Epochs of D against the best pre-trained G."""
-    adversarial_epochs: NonNegativeInt = 10
+    adversarial_epochs: NonNegativeInt = 8
     """The paper's N: rounds of training G and then D."""
     generator_epochs: PositiveFloat = 1
     """The paper's g: epochs of G by policy gradient in each round. It may be a fraction."""
-    discriminator_epochs: NonNegativeFloat = 0.5
+    discriminator_epochs: NonNegativeFloat = 0.25
     """The paper's d: epochs of D in each round. It may be a fraction."""
     turn_batches: PositiveInt | None = 8
     """Batches of G before D gets its share of the round. With null, G finishes its epochs first."""
+    epoch_images: PositiveInt | None = None
+    """Makes an epoch this many images, rounded up to whole batches. The next one goes on with the
+    other images."""
 
 
 class Generator(Section):
     embedding: PositiveInt = 256
     """Width of the word embedding, which the image, attention and the output layer share."""
-    hidden: PositiveInt = 512
+    hidden: PositiveInt = 256
     """Width of the LSTM."""
     layers: PositiveInt = 1
     """Layers of the LSTM."""
-    dropout: float = Field(default=0.4, ge=0, lt=1)
+    dropout: float = Field(default=0.25, ge=0, lt=1)
     """Share of units dropped in training."""
     attention_heads: NonNegativeInt = 4
     """Heads that attend over the image's grid. With 0, G sees only the image's vector."""
@@ -91,35 +94,47 @@ class Discriminator(Section):
     """Share of units dropped in training."""
     sees_image: bool = True
     """Whether D also judges the match with the image, learning from mismatched pairs."""
-    learning_rate: PositiveFloat = 1e-3
-    """Adam's rate."""
+    learning_rate: PositiveFloat = 2e-3
+    """AdamW's rate."""
+    weight_decay: NonNegativeFloat = 0.1
+    """AdamW's weight decay."""
+    max_accuracy: float | None = Field(default=0.8, gt=0.5, le=1)
+    """D skips a batch of human and generated captions that it already tells apart better than
+    this. With null, it never does."""
 
 
 class Pretraining(Section):
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 3e-3
     """AdamW's rate. It is constant, so a shorter pre-training is a prefix of a longer one."""
-    weight_decay: NonNegativeFloat = 0.1
+    weight_decay: NonNegativeFloat = 0.3
     """AdamW's weight decay."""
 
 
 class Policy(Section):
-    estimator: Literal["leave_one_out", "monte_carlo"] = "leave_one_out"
+    estimator: Literal[
+        "leave_one_out", "self_critical", "ppo", "monte_carlo", "monte_carlo_baseline"
+    ] = "leave_one_out"
     """How tokens get their credit for the reward."""
     samples: PositiveInt = 5
     """Captions sampled for each image."""
     completions: PositiveInt = 16
-    """Completions of each prefix, for `monte_carlo`."""
-    learning_rate: PositiveFloat = 3e-4
-    """Adam's rate."""
-    likelihood_weight: NonNegativeFloat = 0.1
+    """Completions of each prefix, for the two Monte Carlo estimators."""
+    passes: int = Field(default=2, ge=2)
+    """Updates on each batch of samples, for `ppo`."""
+    learning_rate: PositiveFloat = 5e-4
+    """AdamW's rate."""
+    weight_decay: NonNegativeFloat = 0.1
+    """AdamW's weight decay."""
+    likelihood_weight: NonNegativeFloat = 0.05
     """Weight of the likelihood of one human caption for each image, added to the policy's loss."""
-    max_lag: NonNegativeInt = 0
-    """How many updates old the weights may be that the rollout actors sample from."""
+    max_lag: NonNegativeInt = 2
+    """How many batches old G's weights may be in the rollout actors. Above 0, the actors sample the
+    next batch and D trains while the learner updates, and D's weights are one turn old."""
 
     @model_validator(mode="after")
     def _has_others_to_compare_with(self) -> Self:
-        if self.estimator == "leave_one_out" and self.samples < 2:
-            raise ValueError("leave_one_out needs at least 2 samples")
+        if self.estimator in ("leave_one_out", "ppo") and self.samples < 2:
+            raise ValueError(f"{self.estimator} needs at least 2 samples")
         return self
 
 
@@ -128,10 +143,14 @@ class Reward(Section):
     """Weight of D's probability that a person wrote the caption. With 0, D is not trained."""
     cider: NonNegativeFloat = 0.7
     """Weight of CIDEr-D against the image's human captions."""
+    function: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    """[Your own reward](method.md#your-own-reward), as `module:name`."""
+    function_weight: NonNegativeFloat = 1
+    """Its weight."""
 
     @model_validator(mode="after")
     def _pays_something(self) -> Self:
-        if not self.discriminator and not self.cider:
+        if not (self.discriminator or self.cider or (self.function and self.function_weight)):
             raise ValueError("at least one weight must be above 0")
         return self
 
@@ -140,9 +159,16 @@ class Validation(Section):
     metric: Literal["CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L"] = "CIDEr"
     """The score that chooses the best epoch and the best trial."""
     beam: int = Field(default=3, ge=1, le=100)
-    """Beam width, which also becomes the model's default."""
+    """Width of the beam search that validates each epoch, and the model's own in beam search."""
     images: int = Field(default=5000, ge=2)
     """Most validation images to score after each epoch."""
+
+
+class Decoding(Section):
+    method: Literal["consensus", "beam"] = "consensus"
+    """How the saved model writes captions unless told otherwise."""
+    length_bonus: float = Field(default=0.6, ge=-10, le=10)
+    """Added to a caption's log-probability for each word, in validation and in the saved model."""
 
 
 class Resources(Section):
@@ -161,10 +187,21 @@ class Resources(Section):
 
 
 class Search(Section):
-    space: dict[str, list[Any]] = {}
-    """The values to try for each dotted key, such as `schedule.adversarial_epochs: [2, 4]`."""
+    space: dict[str, list[Any] | dict[str, Any]] = {}
+    """For each dotted key, a list of values or a range: `schedule.adversarial_epochs: [2, 4]`, or
+    `policy.learning_rate: {low: 0.0001, high: 0.001, log: true}`."""
+    method: Literal["random", "grid", "optuna"] = "random"
+    """How trials are chosen."""
     trials: PositiveInt | None = None
-    """How many combinations to try, drawn without repeats. With null, all of them."""
+    """How many to try, for `random` and `optuna`. With null, as many as there are combinations."""
+    minutes: PositiveFloat | None = None
+    """Stops the search after this long, once a trial is done. The same command goes on with it."""
+    concurrent: PositiveInt | None = None
+    """Most trials that run at once. With null, as many as fit."""
+    prune: bool = True
+    """Whether ASHA stops a trial that is behind others after as much adversarial training."""
+    share_stages: bool = True
+    """Whether trials take the epochs that they have in common from the stage cache."""
 
 
 class Config(Section):
@@ -177,6 +214,9 @@ class Config(Section):
     of the training text would be unknown."""
     start_from: str | None = None
     """A model folder to continue from. It fixes G's layers and widths, and gains the new words."""
+    cache: str | None = None
+    """A folder for the [stage cache](search.md#the-stage-cache), to share between runs. With null,
+    a search has its own and `train` has none."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """Number format of training's matrix products. `auto` is bfloat16 where it is native."""
     data: Data = Data()
@@ -187,6 +227,7 @@ class Config(Section):
     policy: Policy = Policy()
     reward: Reward = Reward()
     validation: Validation = Validation()
+    decoding: Decoding = Decoding()
     resources: Resources = Resources()
     search: Search = Search()
 

@@ -42,6 +42,15 @@ def load_config(config: ConfigLike = None, overrides: Mapping[str, Any] | None =
         raise UserError(f"In {origin}: " + "; ".join(map(_explain, error.errors()))) from None
 
 
+def given_keys(config: ConfigLike, overrides: Mapping[str, Any]) -> set[str]:
+    """The settings of a valid config that the user chose. A named config's are rlcap's."""
+    if isinstance(config, Config):
+        return set(settings_of(config))
+    if config is not None and not isinstance(config, Mapping):
+        config = _read(config) if Path(config).is_file() else None
+    return {key for part in (config or {}, overrides) for key, _ in flatten(part, "the config")}
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     """Reads `key=value` arguments, whose values are YAML."""
     overrides = {}

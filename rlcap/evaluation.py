@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from rlcap.data.store import Dataset
-from rlcap.errors import UserError
 from rlcap.metrics.scoring import score
-from rlcap.models.decoding import caption_stored
+from rlcap.models.decoding import Decoder
 from rlcap.models.features import StoredFeatures
-from rlcap.models.hardware import compute_dtype, default_device, freeze
+from rlcap.models.hardware import default_device
 from rlcap.models.saved import SavedModel
 from rlcap.storage import Folder, PathLike
 
@@ -22,17 +21,19 @@ def evaluate(
     split: str = "test",
     beam: int | None = None,
     results: PathLike | None = None,
+    **decoding: Any,
 ) -> dict[str, Any]:
-    """Returns the scores, and writes the captions to `results` in COCO's result format."""
+    """Returns the scores, and writes the captions to `results` in COCO's result format.
+
+    `decoding` changes the model's own way to decode: see `rlcap.models.decoding.Decoding`.
+    """
     saved, dataset, device = SavedModel.load(Folder.at(model)), Dataset(data), default_device()
     saved.check_encoder(dataset.encoder, dataset.folder)
-    rows, beam = dataset.rows(split), saved.beam if beam is None else beam
-    if beam < 1:
-        raise UserError("beam must be at least 1.")
-    generator = freeze(saved.generator(), device, compute_dtype(device))
+    rows, options = dataset.rows(split), saved.decoding.changed(beam=beam, count=1, **decoding)
+    decoder = Decoder(*saved.frozen(device), options)
     features = StoredFeatures(dataset.vectors, dataset.grids, device)
     ids = dataset.column("id", rows)
-    texts = saved.vocabulary.decode(caption_stored(generator, features, rows, beam))
+    texts = saved.vocabulary.decode([own[0] for own in decoder.decode_stored(features, rows)])
     captions = dict(zip(ids, texts, strict=True))
     if results is not None:
         _write_results(Path(results), captions)
@@ -40,7 +41,7 @@ def evaluate(
     scores = score(
         captions, references, unit=dataset.unit, training_captions=dataset.training_captions()
     )
-    return {**scores, "split": split, "beam": beam}
+    return {**scores, "split": split, "method": options.method, "beam": options.beam}
 
 
 def _write_results(path: Path, captions: dict[str, str]) -> None:

@@ -1,23 +1,40 @@
 """`train` and `search`: from a config to a run folder with the best model in it."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rlcap.config import Config
-from rlcap.config_files import ConfigLike, dump_config, load_config, settings_of
+from rlcap.config_files import ConfigLike, dump_config, given_keys, load_config, settings_of
 from rlcap.console import say
 from rlcap.data.store import TABLE
 from rlcap.errors import UserError
 from rlcap.models.saved import SavedModel
 from rlcap.preparation import prepare
+from rlcap.report.dashboard import tensorboard
 from rlcap.report.page import write_report
-from rlcap.runs import BEST_CONFIG, REPORT, RESULT, RUN, check_same, is_finished, trial_folder
-from rlcap.search_space import choose_trials
+from rlcap.report.ranking import rank_trials
+from rlcap.runs import (
+    BEST_CONFIG,
+    REPORT,
+    RESULT,
+    RUN,
+    check_same,
+    is_finished,
+    settings_to_keep,
+    trial_folder,
+)
+from rlcap.search_space import choose_trials, count_trials, read_space
 from rlcap.storage import Folder, PathLike
 from rlcap.training.job import Job
+from rlcap.training.own_reward import find_function
 from rlcap.training.resources import Plan, cluster_nodes, plan_resources
+from rlcap.training.stage_cache import CACHE
 from rlcap.training.startup import ray_session
+
+# A dataset may move, and a run may resume on other hardware and with other limits.
+_FREE = ("data.path", "cache", "resources.", "search.")
 
 
 def train(
@@ -26,10 +43,13 @@ def train(
     out: PathLike,
     data: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
+    dashboard: bool = False,
 ) -> dict[str, Any]:
     """Trains one schedule, or resumes it. Returns what `result.json` holds."""
-    settings, run = _with_data(load_config(config, overrides), data), Folder.at(out)
-    with _open_run(run, "train", settings, [{}], None) as (settings, plan):
+    run = Folder.at(out)
+    settings, given = _settings(run, config, overrides or {}, data)
+    identity = {"command": "train", "trials": [{}]}
+    with _open_run(run, settings, identity, given, 1, None, dashboard) as (settings, plan):
         if plan:
             from rlcap.training.single import run_single  # RLlib takes seconds to import
 
@@ -45,29 +65,49 @@ def search(
     data: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
+    dashboard: bool = False,
 ) -> dict[str, Any]:
     """Searches a config's space, or resumes. Returns the best trial's result, and `trials`."""
-    settings, run = _with_data(load_config(config, overrides), data), Folder.at(out)
-    choices = choose_trials(settings, overrides or {})
-    with _open_run(run, "tune", settings, choices, address) as (settings, plan):
+    run = Folder.at(out)
+    settings, given = _settings(run, config, overrides or {}, data)
+    space, limits = read_space(settings, overrides or {}), settings.search
+    count = count_trials(settings, space)
+    choices = None if limits.method == "optuna" else choose_trials(settings, space)
+    identity = {"command": "tune", "trials": choices or f"{count} by Optuna from {space}"}
+    at_once = min(count, limits.concurrent or count)
+    with _open_run(run, settings, identity, given, at_once, address, dashboard) as (settings, plan):
         if plan:
             from rlcap.training.trials import run_trials
 
-            configs = [load_config(settings, choice) for choice in choices]
-            trials = run_trials(configs, choices, plan, run)
-            done = (trial for trial in trials if trial["status"] == "done")
-            number = max(done, key=lambda trial: trial["score"])["trial"]
-            winner = trial_folder(run, number)
-            SavedModel.load(winner / "model").save(run / "model")
-            _write_best_config(run, configs[number - 1])
-            run.write_json(RESULT, {**winner.read_json(RESULT), "trial": number, "trials": trials})
+            own_cache = run / "cache"
+            cache = (settings.cache or own_cache.path) if limits.share_stages else None
+            if cache:
+                Folder.at(cache).share(CACHE)
+            shared = load_config(settings, {"cache": cache})
+            _export_winner(run, settings, *run_trials(shared, space, choices, plan, run))
+            if is_finished(run) and not settings.cache and own_cache.has(CACHE.manifest):
+                shutil.rmtree(own_cache.path)
     return run.read_json(RESULT)
 
 
-def _with_data(config: Config, data: PathLike | None) -> Config:
-    """The config with absolute paths, as its actors need. A wrong dataset is refused here."""
-    places = {"data.path": data or config.data.path, "start_from": config.start_from}
+def _settings(
+    run: Folder, config: ConfigLike, overrides: Mapping[str, Any], data: PathLike | None
+) -> tuple[Config, set[str]]:
+    """The config that the run goes on with, and the keys in it that the user chose."""
+    settings, given = load_config(config, overrides), given_keys(config, overrides)
+    if run.has(RUN.manifest):
+        kept, keys = settings_to_keep(run.read_manifest(RUN), given), settings_of(settings)
+        settings = load_config(settings, {key: kept[key] for key in kept.keys() & keys.keys()})
+    return with_data(settings, data), given
+
+
+def with_data(config: Config, data: PathLike | None) -> Config:
+    """The config with absolute paths, as its actors need. What they could not use is refused."""
+    places = {"data.path": data or config.data.path}
+    places |= {"start_from": config.start_from, "cache": config.cache}
     config = load_config(config, {key: str(Folder.at(p)) for key, p in places.items() if p})
+    if config.reward.function:
+        find_function(config.reward.function)
     if config.data.path:
         Job(config)
     elif not config.data.source:
@@ -77,33 +117,45 @@ def _with_data(config: Config, data: PathLike | None) -> Config:
 
 @contextmanager
 def _open_run(
-    run: Folder, command: str, config: Config, choices: list[dict[str, Any]], address: str | None
+    run: Folder,
+    config: Config,
+    identity: dict[str, Any],
+    given: set[str],
+    at_once: int,
+    address: str | None,
+    dashboard: bool,
 ) -> Iterator[tuple[Config, Plan | None]]:
     """Yields the config with its dataset ready and, if work is left, a plan on a running Ray."""
-    # A dataset may move, and a run may resume on other hardware.
-    free = ("data." if config.data.path else "data.path", "resources.", "search.")
-    identity: dict[str, Any] = {"command": command, "trials": choices}
-    identity |= {k: value for k, value in settings_of(config).items() if not k.startswith(free)}
+    free = (*_FREE, "data.") if config.data.path else _FREE
+    identity = identity | {k: v for k, v in settings_of(config).items() if not k.startswith(free)}
     with run.claim(RUN) as manifest, ExitStack() as stack:
         check_same(run, manifest, identity)
         plan = None
         if not is_finished(run):
-            stack.enter_context(ray_session(address))
-            plan = plan_resources(config.resources, cluster_nodes(), len(choices))
+            if config.cache:
+                Folder.at(config.cache).share(CACHE)
+            ray_address = stack.enter_context(ray_session(address, dashboard))
+            plan = plan_resources(config.resources, cluster_nodes(), at_once)
+            if dashboard:
+                say(f"TensorBoard: {tensorboard(run.path)}")
+                say(f"Ray's dashboard: {ray_address or 'this Ray was started without one'}")
         if not config.data.path:
-            config = _with_own_data(config, run, started="dataset" in manifest)
+            config = with_own_data(config, run, started="dataset" in manifest)
         job = Job(config)
         identity["dataset"] = job.dataset.fingerprint
         check_same(run, manifest, identity)
         if plan:
             say("\n".join(job.notices()))
-            run.write_manifest(RUN, identity)
+            run.write_manifest(
+                RUN, identity | {"given": sorted({*given, *manifest.get("given", ())})}
+            )
         yield config, plan
         if plan or not run.has(REPORT):
             write_report(run.path)
 
 
-def _with_own_data(config: Config, run: Folder, started: bool) -> Config:
+def with_own_data(config: Config, run: Folder, started: bool) -> Config:
+    """Prepares the config's source inside the run."""
     own, folder = config.data, run / "data"
     if started and folder.has(TABLE):
         say(f"Using {own.source} as it was when this run began, from {folder}.")
@@ -112,6 +164,16 @@ def _with_own_data(config: Config, run: Folder, started: bool) -> Config:
     return load_config(config, {"data.path": folder.path})
 
 
+def _export_winner(
+    run: Folder, config: Config, trials: list[dict[str, Any]], out_of_time: bool
+) -> None:
+    ranking = rank_trials(run, trials, Job(config).scorer, config.validation.metric)
+    winner = trial_folder(run, number := ranking["trial"])
+    SavedModel.load(winner / "model").save(run / "model")
+    _write_best_config(run, load_config(config, trials[number - 1]["settings"]))
+    run.write_json(RESULT, winner.read_json(RESULT) | ranking | {"out_of_time": out_of_time})
+
+
 def _write_best_config(run: Folder, best: Config) -> None:
-    resolved = load_config(best, {"search.space": {}, "search.trials": None})
+    resolved = best.model_copy(update={"search": type(best.search)()})
     run.write(BEST_CONFIG, dump_config(resolved).encode())

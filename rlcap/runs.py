@@ -1,16 +1,42 @@
 """The run folder: what `train` and `tune` leave in it, and what a resumed command must match."""
 
+from collections.abc import Collection
 from typing import Any
 
 from rlcap.errors import UserError
 from rlcap.storage import Folder, Kind
 
-RUN = Kind("run", version=1)
+RUN = Kind("run", version=2)
 HISTORY = "history.json"
+CAPTIONS = "captions.json"
+"""The best model's, for the validation photos."""
 RESULT = "result.json"
 """Written last, so it marks a run or a trial as finished."""
+PRUNED = "pruned"
+"""An empty file in a trial that ASHA stopped."""
 REPORT = "report.html"
 BEST_CONFIG = "best.yaml"
+ENDED = ("done", "pruned")
+
+# What format version 1 did, where later ones have a setting.
+_IN_VERSION_1 = {
+    "decoding.method": "beam",
+    "decoding.length_bonus": 0,
+    "discriminator.weight_decay": 0,
+    "discriminator.max_accuracy": None,
+    "policy.weight_decay": 0,
+}
+
+
+def settings_to_keep(manifest: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
+    """What a run began with, where the user chose no value then or now.
+
+    Defaults and the named configs change between releases, and a run keeps those that it had.
+    """
+    if "command" not in manifest:
+        return {}
+    stored = _IN_VERSION_1 | manifest if manifest["format_version"] == 1 else manifest
+    return {k: v for k, v in stored.items() if k not in {*given, *manifest.get("given", ())}}
 
 
 def check_same(folder: Folder, stored: dict[str, Any], given: dict[str, Any]) -> None:
@@ -28,11 +54,28 @@ def check_same(folder: Folder, stored: dict[str, Any], given: dict[str, Any]) ->
 
 
 def is_finished(run: Folder) -> bool:
-    """A search with failed trials is not: the same command tries them again."""
+    """A search with failed or waiting trials is not: the same command goes on with them."""
     if not run.has(RESULT):
         return False
-    return all(trial["status"] == "done" for trial in run.read_json(RESULT).get("trials", []))
+    result = run.read_json(RESULT)
+    ended = all(trial["status"] in ENDED for trial in result.get("trials", []))
+    return ended and not result.get("out_of_time")
 
 
 def trial_folder(run: Folder, number: int) -> Folder:
     return run / "trials" / str(number)
+
+
+def trial_row(run: Folder, number: int, settings: dict[str, Any], metric: str) -> dict[str, Any]:
+    """How a trial stands. `seconds_alone` also counts the epochs that it took from the cache."""
+    folder, name = trial_folder(run, number), f"val/{metric}"
+    history = folder.read_json(HISTORY) if folder.has(HISTORY) else []
+    return {
+        "trial": number,
+        "settings": settings,
+        "status": "done" if folder.has(RESULT) else "pruned" if folder.has(PRUNED) else "waiting",
+        "score": max((record[name] for record in history if name in record), default=None),
+        "epochs": len(history),
+        "seconds": sum(record["seconds/epoch"] for record in history if "cached" not in record),
+        "seconds_alone": sum(record["seconds/epoch"] for record in history),
+    }

@@ -52,6 +52,10 @@ class Folder:
     def has(self, name: str) -> bool:
         return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
 
+    def names(self) -> set[str]:
+        inside = fs.FileSelector(self.path, allow_not_found=True)
+        return {info.base_name for info in self.filesystem.get_file_info(inside)}
+
     def open(self, name: str) -> pa.NativeFile:
         """Opens a file for reading. A local one is memory-mapped."""
         return self.filesystem.open_input_file(f"{self.path}/{name}")
@@ -106,17 +110,7 @@ class Folder:
         Refuses a folder that holds anything but this kind, and one that another process holds.
         The operating system drops the lock of a killed process.
         """
-        self.filesystem.create_dir(self.path)
-        names = {
-            info.base_name for info in self.filesystem.get_file_info(fs.FileSelector(self.path))
-        }
-        if kind.manifest in names:
-            self.read_manifest(kind)
-        elif names - {_LOCK, kind.manifest + _PARTIAL}:
-            raise UserError(
-                f"{self} holds other files and is not an rlcap {kind.name}. "
-                "Choose a new or empty folder."
-            )
+        self._check_is(kind)
         try:
             lock = FileLock(f"{self.path}/{_LOCK}").acquire(blocking=False)
         except Timeout:
@@ -127,3 +121,20 @@ class Folder:
             if not self.has(kind.manifest):
                 self.write_manifest(kind, {})
             yield self.read_manifest(kind)
+
+    def share(self, kind: Kind) -> None:
+        """Makes this a folder of a kind that many processes write to, or checks that it is one."""
+        self._check_is(kind)
+        with FileLock(f"{self.path}/{_LOCK}"):
+            if not self.has(kind.manifest):
+                self.write_manifest(kind, {})
+
+    def _check_is(self, kind: Kind) -> None:
+        self.filesystem.create_dir(self.path)
+        if kind.manifest in (names := self.names()):
+            self.read_manifest(kind)
+        elif names - {_LOCK, kind.manifest + _PARTIAL}:
+            raise UserError(
+                f"{self} holds other files and is not an rlcap {kind.name}. "
+                "Choose a new or empty folder."
+            )

@@ -2,11 +2,11 @@
 data:
   source: flickr8k
 schedule:
-  generator_pretrain_epochs: 8
+  generator_pretrain_epochs: 10
   discriminator_pretrain_epochs: 4
-  adversarial_epochs: 10
+  adversarial_epochs: 8
   generator_epochs: 1
-  discriminator_epochs: 0.5
+  discriminator_epochs: 0.25
 search:
   trials: 8
   space:

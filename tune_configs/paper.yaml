@@ -12,6 +12,8 @@ discriminator:
   dropout: 0.25
   sees_image: false
   learning_rate: 0.0001
+  weight_decay: 0
+  max_accuracy: null
 reward:
   discriminator: 1
   cider: 0
@@ -20,7 +22,14 @@ policy:
   samples: 1
   completions: 16
   learning_rate: 0.0001
+  weight_decay: 0
   likelihood_weight: 0
+  max_lag: 0
+validation:
+  images: 8000
+decoding:
+  method: beam
+  length_bonus: 0
 schedule:
   generator_pretrain_epochs: 8
   discriminator_pretrain_epochs: 3

@@ -15,6 +15,7 @@ for command in (
     prepare.prepare,
     train.train,
     train.tune,
+    train.experiment,
     caption.caption,
     evaluate.evaluate,
     score.score,

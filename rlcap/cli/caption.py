@@ -5,29 +5,30 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, beam_option, json_option
+from rlcap.cli.command import Command, decoding_options, json_option
 from rlcap.errors import UserError
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from rlcap.spreadsheets import as_text
 
 
 @click.command(cls=Command)
 @click.argument("model")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(), metavar="PATH...")
-@beam_option
+@decoding_options
+@click.option("--count", type=int, help="Distinct captions for each photo, the best first.")
 @click.option("--device", help="Such as cpu or cuda:1.  [default: a GPU if there is one]")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print a table with a header.")
 def caption(
     model: str,
     paths: tuple[str, ...],
-    beam: int | None,
     device: str | None,
     as_json: bool,
     as_csv: bool,
+    **decoding: Any,
 ) -> None:
     """Caption photos, or all the photos in folders.
 
@@ -41,11 +42,13 @@ def caption(
     if (first := next(photos, None)) is None:
         raise UserError(f"There are no photos in {', '.join(paths)}. Check the path.")
     from rlcap.captioner import Captioner
+    from rlcap.models.hardware import tune_process
 
+    tune_process()
     captioner, broken = Captioner.load(model, device), []
 
     def captioned() -> Iterator[tuple[str, str]]:
-        for photo, outcome in captioner.stream(chain([first], photos), beam):
+        for photo, outcome in captioner.stream(chain([first], photos), **decoding):
             if isinstance(outcome, str):
                 yield str(photo), outcome
             else:
@@ -74,6 +77,4 @@ def _print_csv(rows: Iterable[tuple[str, str]]) -> None:
     table = csv.writer(sys.stdout)
     table.writerow(["image", "caption"])
     for image, text in rows:
-        cells = (click.format_filename(image), text)
-        # The apostrophe keeps a spreadsheet from running the cell as a formula.
-        table.writerow(f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell for cell in cells)
+        table.writerow(as_text([click.format_filename(image), text]))

@@ -1,5 +1,6 @@
 """What every subcommand has in common."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -14,12 +15,23 @@ unit_option = click.option(
     show_default=True,
     help="What a token is. Choose character for scripts written without spaces.",
 )
-beam_option = click.option(
-    "--beam",
-    type=click.IntRange(1, 100),
-    metavar="N",
-    help="Beam width; 1 is greedy.  [default: the width that validated the model]",
-)
+_DECODING = {
+    "--method": (click.Choice(["consensus", "beam", "sample"]), "[default: the model's own]"),
+    "--beam": (click.IntRange(1, 100), "Search with this width; 1 is greedy."),
+    "--temperature": (float, "Sample, with the logits divided by this."),
+    "--top-k": (int, "Sample from only so many of the likeliest words."),
+    "--top-p": (float, "Sample from the likeliest words that hold this much probability."),
+    "--seed": (int, "Sample, with this seed.  [default: 0]"),
+    "--min-length": (int, "Fewest words in a caption."),
+    "--max-length": (int, "Most words in a caption."),
+    "--length-bonus": (float, "Favours longer captions above 0.  [default: the model's own]"),
+}
+
+
+def decoding_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, (kind, text) in reversed(_DECODING.items()):
+        command = click.option(name, type=kind, help=text)(command)
+    return command
 
 
 class Command(click.Command):

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, beam_option, json_option
+from rlcap.cli.command import Command, decoding_options, json_option
 from rlcap.cli.score import print_scores
 
 
@@ -12,7 +12,7 @@ from rlcap.cli.score import print_scores
 @click.argument("model")
 @click.option("--data", required=True, metavar="DATA", help="A folder from `rlcap prepare`.")
 @click.option("--split", default="test", show_default=True, help="train, val or test.")
-@beam_option
+@decoding_options
 @click.option(
     "--results",
     type=click.Path(dir_okay=False, writable=True),
@@ -22,5 +22,7 @@ from rlcap.cli.score import print_scores
 def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
     """Score a model on a split of a dataset."""
     from rlcap import evaluation
+    from rlcap.models.hardware import tune_process
 
+    tune_process()
     print_scores(evaluation.evaluate(model, data, **options), as_json)

@@ -1,5 +1,8 @@
 """`rlcap report` and `rlcap dashboard`."""
 
+import threading
+from contextlib import suppress
+
 import click
 
 from rlcap.cli.command import Command
@@ -19,6 +22,8 @@ def report(run: str) -> None:
 @click.option("--port", type=click.IntRange(0, 65535), help="[default: 6006, or the next free one]")
 def dashboard(run: str, port: int | None) -> None:
     """Serve a run's live curves with TensorBoard, on loopback, until Ctrl-C."""
-    from rlcap.report.dashboard import serve
+    from rlcap.report.dashboard import tensorboard
 
-    serve(run, port)
+    click.echo(tensorboard(run, port))
+    with suppress(KeyboardInterrupt):
+        threading.Event().wait()

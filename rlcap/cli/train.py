@@ -1,4 +1,4 @@
-"""`rlcap train` and `rlcap tune`."""
+"""`rlcap train`, `rlcap tune` and `rlcap experiment`."""
 
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,17 @@ _settings = click.argument("settings", nargs=-1, metavar="[CONFIG] [KEY=VALUE]..
 _data = click.option(
     "--data", metavar="DATA", help="A folder from `rlcap prepare`, in place of the config's source."
 )
+_dashboard = click.option(
+    "--dashboard", is_flag=True, help="Serve TensorBoard and Ray's dashboard on loopback meanwhile."
+)
 
 
 @click.command(cls=Command)
 @_settings
 @_data
 @click.option("--out", required=True, metavar="RUN", help="The run's folder.")
-def train(settings: tuple[str, ...], data: str | None, out: str) -> None:
+@_dashboard
+def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
     """Train one schedule. The same command again resumes.
 
     CONFIG is a YAML file, or one of quick, flickr8k, coco and paper. KEY=VALUE changes a setting,
@@ -27,7 +31,7 @@ def train(settings: tuple[str, ...], data: str | None, out: str) -> None:
     config, overrides = _read_settings(settings, None)
     from rlcap import experiments
 
-    _show(experiments.train(config, out=out, data=data, overrides=overrides), out)
+    _show(experiments.train(config, out=out, overrides=overrides, **options), out)
 
 
 @click.command(cls=Command)
@@ -35,7 +39,8 @@ def train(settings: tuple[str, ...], data: str | None, out: str) -> None:
 @_data
 @click.option("--out", metavar="RUN", help="The search's folder.  [default: runs/CONFIG]")
 @click.option("--address", metavar="ADDR", help="A Ray cluster to join, such as auto.")
-def tune(settings: tuple[str, ...], data: str | None, out: str | None, address: str | None) -> None:
+@_dashboard
+def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Search schedules with Ray Tune. The same command again resumes.
 
     CONFIG is a YAML file with a search block, or one of quick (the default), flickr8k, coco and
@@ -45,7 +50,36 @@ def tune(settings: tuple[str, ...], data: str | None, out: str | None, address: 
     from rlcap import experiments
 
     out = out or f"runs/{Path(str(config)).stem}"
-    _show(experiments.search(config, out=out, data=data, overrides=overrides, address=address), out)
+    _show(experiments.search(config, out=out, overrides=overrides, **options), out)
+
+
+@click.command(cls=Command)
+@_settings
+@_data
+@click.option("--out", required=True, metavar="DIR", help="The experiment's folder.")
+@click.option(
+    "--epochs",
+    default="10,25,50,75,100",
+    show_default=True,
+    metavar="N,N...",
+    help="The epochs of G after which both arms are scored.",
+)
+def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: str) -> None:
+    """Run the paper's experiment: more likelihood training against the GAN.
+
+    CONFIG is paper unless another is given. The same command again resumes.
+    """
+    config, overrides = _read_settings(settings, "paper")
+    if not all(count.strip().isdecimal() for count in epochs.split(",")):
+        raise UserError(f"Give --epochs as whole numbers, such as 10,25,50, not {epochs}.")
+    from rlcap import paper_experiment
+    from rlcap.report.terminal import print_experiment
+
+    marks = list(map(int, epochs.split(",")))
+    result = paper_experiment.experiment(
+        config, out=out, data=data, overrides=overrides, epochs=marks
+    )
+    print_experiment(result, Path(out))
 
 
 def _read_settings(

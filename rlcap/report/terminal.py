@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rlcap.report.wording import trial_cells, verdict
+from rlcap.report.wording import experiment_cells, findings, trial_cells, verdict
 from rlcap.runs import REPORT
 
 _EXAMPLES = 4
@@ -17,7 +17,11 @@ _SCORES = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
 
 
 def trial_table(trials: list[dict[str, Any]], metric: str) -> Table:
-    header, *rows = trial_cells(trials, metric)
+    return cell_table(trial_cells(trials, metric) if trials else [[]])
+
+
+def cell_table(cells: list[list[str]]) -> Table:
+    header, *rows = cells
     table = Table(box=box.SIMPLE_HEAD)
     for name in header:
         table.add_column(name, justify="left" if name == "status" else "right", overflow="fold")
@@ -36,5 +40,14 @@ def print_result(result: dict[str, Any], run: Path) -> None:
             f"{Path(example['path']).name}\n  model:      {caption}\n  reference:  {reference}"
         )
     click.echo("\n" + "  ".join(f"{name} {best[f'val/{name}']:.3f}" for name in _SCORES))
-    click.echo(verdict(result))
+    click.echo("\n".join([verdict(result), *findings(result)]))
     click.echo(f"Model: {run / 'model'}\nReport: {run / REPORT}")
+
+
+def print_experiment(result: dict[str, Any], folder: Path) -> None:
+    Console(width=120).print(cell_table(experiment_cells(result)))
+    for example in result["examples"][:_EXAMPLES]:
+        click.echo(Path(example["path"]).name)
+        for arm, caption in example["captions"].items():
+            click.echo(f"  {arm + ':':<10}{caption}")
+    click.echo(f"Report: {folder / REPORT}")

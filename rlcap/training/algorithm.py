@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,140 +13,116 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.tune import PlacementGroupFactory
 
-from rlcap.metrics.scoring import Scorer
+from rlcap.models.chance import key_of
+from rlcap.rl.generator_trainer import GeneratorTrainer
+from rlcap.rl.losses import Samples
 from rlcap.training.algorithm_config import CaptionGANConfig
-from rlcap.training.discriminator_actor import DiscriminatorActor
+from rlcap.training.crew import Crew
 from rlcap.training.job import Job
 from rlcap.training.journal import Journal
-from rlcap.training.learner import GeneratorLearner
-from rlcap.training.runner import Published, image_keys
-from rlcap.training.schedule import Schedule, Stage
+from rlcap.training.sampler import image_keys
+from rlcap.training.schedule import Stage
+from rlcap.training.stage_cache import StageCache
+from rlcap.training.weights import pack, unpack
 
 _DISCRIMINATOR_CHUNK = 32  # batches whose negatives are generated at once
+_HELD_OUT = 512  # validation images on which D is assessed
 
 
 class CaptionGAN(Algorithm):
     """It keeps its checkpoint and its models in `config.folder`, and resumes from what is there."""
 
-    _lag = math.inf  # updates of G since its weights were published
-
     def training_step(self) -> None:
-        stage, epoch = self.schedule.epochs[len(self.journal.history)]
-        if len(self.journal.history) == self.schedule.likelihood_epochs:
-            self._on_learner(GeneratorLearner.begin_policy_gradient, self.journal.best_weights())
-
+        schedule = self.job.schedule
+        stage, epoch = schedule.epochs[len(self.journal.history)]
         if stage == Stage.PRETRAIN_G:  # step 1
-            self.pretrain_generator(self.schedule.pretraining(epoch))
+            self.pretrain_generator(schedule.pretraining(epoch))
         elif stage == Stage.PRETRAIN_D:  # steps 2 and 3
-            self.train_discriminator(self.schedule.pretraining(epoch))
+            self.crew.publish_generator(self.journal.best_weights())
+            self.train_discriminator(schedule.pretraining(epoch))
         elif stage == Stage.ADVERSARIAL:
-            for turn in self.schedule.turns(epoch):
-                self.train_generator(turn.generator)  # step 4
+            self._begin_round(epoch)
+            for turn in schedule.turns(epoch):
+                self.train_generator(turn.generator, schedule.policy_steps(epoch))  # step 4
                 self.train_discriminator(turn.discriminator)  # steps 5 and 6
+        self._await_discriminator()
+        self.crew.work_side_by_side(False)
 
     def pretrain_generator(self, steps: range) -> None:
-        batches = self._batches["likelihood"]
         for step in steps:
-            loss = self._update({"images": batches[step]}, batches.key(step))
-            self._log({"generator/likelihood_loss": loss})
+            self._log({"generator/likelihood_loss": self._update("likelihood", step)})
 
-    def train_generator(self, steps: range) -> None:
-        batches = self._batches["policy"]
+    def train_generator(self, steps: range, whole_round: range) -> None:
+        """Where G's weights may lag, the actors sample the next batch during each update."""
         for step in steps:
-            images, key, published = batches[step], batches.key(step), self.published()
+            if not self._sampling:
+                self._request_samples(step, step)
+            if self.job.config.policy.max_lag and step + 1 in whole_round:
+                self._request_samples(step + 1, step)
             with self._timer("rollouts"):
-                parts = self._on_runners("sample", published, images, keys=image_keys(key, images))
+                parts = ray.get(self._sampling.pop(0))
             batch = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            rewards, lag = batch.pop("rewards"), step - batch.pop("generator_version").min()
-            loss = self._update({"images": images, **batch}, key)
-            self._log({"generator/policy_loss": loss, "generator/reward": rewards.mean()})
-            self.metrics.log_value("generator/lag", int(lag), reduce="max")
+            samples = Samples(*(torch.from_numpy(batch[name]) for name in Samples._fields))
+            loss = self._update("policy", step, samples)
+            self._log({"generator/policy_loss": loss, "generator/reward": batch["rewards"].mean()})
+            lag = int(step - batch["generator_version"].min())
+            self.metrics.log_value("generator/lag", lag, reduce="max")
 
     def train_discriminator(self, steps: range) -> None:
         for start in range(0, len(steps), _DISCRIMINATOR_CHUNK):
             chunk = steps[start : start + _DISCRIMINATOR_CHUNK]
             negatives = self.generate_negatives(chunk)
-            with self._timer("discriminator"):
-                for figures in ray.get(self.discriminator.train.remote(chunk, negatives)):
-                    self._log(figures)
-                    self.on_step()
+            self._await_discriminator()
+            self._judging = self.crew.train_discriminator(chunk, negatives)
         if steps:
-            self._discriminator_weights = self.discriminator.publish.remote()
+            self.crew.publish_discriminator()
 
-    def generate_negatives(self, steps: range) -> np.ndarray:
-        batches, published = self._batches["discriminator"], self.published()
+    def generate_negatives(self, steps: range) -> list[ray.ObjectRef]:
+        batches = self._batches["discriminator"]
         images = np.concatenate([batches[step] for step in steps])
         keys = np.concatenate([image_keys(batches.key(step), batches[step]) for step in steps])
-        with self._timer("negatives"):
-            return np.concatenate(self._on_runners("negatives", published, images, keys=keys))
+        return self.crew.roll_out("negatives", images=images, keys=keys)
 
-    def published(self) -> Published:
-        """The weights for the rollout actors: D's newest, and G's within the allowed lag."""
-        if self._lag > self.job.config.policy.max_lag:
+    def _begin_round(self, epoch: int) -> None:
+        """Every round starts from fresh weights, as a resumed one must."""
+        policy = self.job.config.policy
+        if epoch == 0:
+            best = unpack(self.journal.best_weights())
+            self.trainer.restart(best, policy.learning_rate, policy.weight_decay)
+        self.crew.work_side_by_side(policy.max_lag > 0)
+        self.crew.publish_discriminator()
+        self._published_at = -math.inf
+
+    def _request_samples(self, step: int, now: int) -> None:
+        """Has the batch of `step` sampled, while the learner is at step `now`."""
+        if step - self._published_at > self.job.config.policy.max_lag:
             with self._timer("publishing"):
-                self._generator_weights = ray.put(self._on_learner(GeneratorLearner.policy_weights))
-            self._lag = 0
-        return Published(self._generator_weights, self._discriminator_weights)
+                self.crew.publish_generator(pack(self.trainer.generator, now, self.trainer.dtype))
+            self._published_at = now
+        images, key = self._batches["policy"][step], self._batches["policy"].key(step)
+        keys = image_keys(key, images)
+        self._sampling.append(self.crew.roll_out("sample", images=images, keys=keys))
 
-    def step(self) -> dict[str, Any]:
-        """Trains, validates and saves one epoch. Returns its record, not RLlib's 350 figures."""
-        if len(self.journal.history) < len(self.schedule.epochs):
-            self._run_epoch(*self.schedule.epochs[len(self.journal.history)])
-            self.journal.save(self.get_state())
-        done = len(self.journal.history) == len(self.schedule.epochs)
-        if done:
-            self.journal.export()
-        return {**self.journal.history[-1], "best": self.journal.best_score(), "done": done}
-
-    def _run_epoch(self, stage: Stage, epoch: int) -> None:
-        started = time.monotonic()
-        self._lag = math.inf  # every epoch starts from fresh weights, as a resumed one must
-        # rlcap's figures have grouped names, and are NaN in an epoch that logs none of them.
-        figures = {k: float(v) for k, v in super().step().items() if "/" in k and math.isfinite(v)}
-        record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **figures}
-        weights = None
-        if stage != Stage.PRETRAIN_D:
-            weights = self._on_learner(GeneratorLearner.averaged_weights)
-            record |= self._validate(Published(ray.put(weights), self._discriminator_weights))
-        self.journal.add(record | {"seconds/epoch": time.monotonic() - started}, weights)
-
-    def _validate(self, published: Published) -> dict[str, Any]:
-        parts = self._on_runners("caption", published, self.job.validation_rows)
-        captions = [caption for part in parts for caption in part]
-        scores = {f"val/{name}": value for name, value in self._scorer.score(captions).items()}
-        return {**scores, "captions": captions[: len(self.job.example_rows)]}
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        dataset = self.job.dataset
-        return Scorer(dataset.column("references", self.job.validation_rows), dataset.unit)
-
-    def _update(self, batch: dict[str, np.ndarray], key: int) -> float:
+    def _update(self, stage: str, step: int, samples: Samples | None = None) -> float:
+        images, key = self._batches[stage][step], self._batches[stage].key(step)
+        policy, lesson = self.job.config.policy, self.job.lesson(images, key, samples)
+        arrays = {"images": images, **{k: part.numpy() for k, part in lesson._asdict().items()}}
         with self._timer("learner"):
-            results = self.learner_group.update(
-                batch=SampleBatch(batch).as_multi_agent(DEFAULT_MODULE_ID), timesteps={"key": key}
-            )
-        self._lag += 1
+            for number in range(policy.passes if samples and policy.estimator == "ppo" else 1):
+                results = self.learner_group.update(
+                    batch=SampleBatch(arrays).as_multi_agent(DEFAULT_MODULE_ID),
+                    timesteps={"key": key, "again": number > 0},
+                )
         self.on_step()
         return float(results[0][DEFAULT_MODULE_ID]["total_loss"].peek())
 
-    def _on_runners(
-        self, method: str, published: Published, images: np.ndarray, **others: np.ndarray
-    ) -> list[Any]:
-        """Divides arrays that have a row for each image among the rollout actors."""
-        group, arrays = self.env_runner_group, {"images": images, **others}
-        actors = group.healthy_worker_ids()[: len(images)]
-        shares = np.array_split(np.arange(len(images)), len(actors))
-        requests = [{name: array[share] for name, array in arrays.items()} for share in shares]
-        return group.foreach_env_runner(
-            [method] * len(actors),
-            kwargs=[{**request, "published": published} for request in requests],
-            remote_worker_ids=actors,
-            local_env_runner=False,
-        )
-
-    def _on_learner(self, method: Callable[..., Any], *args: Any) -> Any:
-        return next(iter(self.learner_group.foreach_learner(lambda one: method(one, *args)))).get()
+    def _await_discriminator(self) -> None:
+        if self._judging:
+            with self._timer("discriminator"):
+                steps, self._judging = ray.get(self._judging), None
+            for figures in steps:
+                self._log({f"discriminator/{name}": value for name, value in figures.items()})
+                self.on_step()
 
     def _log(self, figures: Mapping[str, float]) -> None:
         for name, value in figures.items():
@@ -156,7 +131,52 @@ class CaptionGAN(Algorithm):
     def _timer(self, name: str) -> Any:
         return self.metrics.log_time(f"seconds/{name}", reduce="sum")
 
-    # What RLlib and Tune call to build, save and end the algorithm.
+    # An epoch from end to end.
+
+    def step(self) -> dict[str, Any]:
+        """Returns the next epoch's record, not RLlib's 350 figures.
+
+        The epoch is trained, validated and saved now, unless it was resumed or is in the cache.
+        """
+        journal, total = self.journal, len(self.job.schedule.epochs)
+        if self.reported == len(journal.history) < total:
+            if cached := self._cache.take_or_claim(self.reported):
+                self._load(cached | {"journal": journal.continued_by(cached["journal"])})
+            else:
+                self._run_epoch(*self.job.schedule.epochs[self.reported])
+            state = self.get_state()
+            self._cache.offer(len(journal.history), state)
+            journal.save(state)
+        self.reported = min(self.reported + 1, total)
+        if self.reported == total:
+            journal.export()
+        return {**journal.standing(self.reported), "done": self.reported == total}
+
+    def _run_epoch(self, stage: Stage, epoch: int) -> None:
+        started, generator, discriminator = time.monotonic(), None, None
+        # rlcap's figures have grouped names, and are NaN in an epoch that logs none of them.
+        figures = {k: float(v) for k, v in super().step().items() if "/" in k and math.isfinite(v)}
+        record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **figures}
+        if self.job.schedule.has_discriminator(stage):
+            record |= self._assess_discriminator()
+            discriminator = self.crew.ask_discriminator("publish")
+        captions = []
+        if stage != Stage.PRETRAIN_D:
+            self.crew.publish_generator(generator := pack(self.trainer.average, 0))
+            parts = ray.get(self.crew.roll_out("caption", images=self.job.validation_rows))
+            captions = [caption for part in parts for caption in part]
+            record |= {f"val/{name}": v for name, v in self.job.scorer.score(captions).items()}
+        record["seconds/epoch"] = time.monotonic() - started
+        self.journal.add(record, captions, generator, discriminator)
+
+    def _assess_discriminator(self) -> dict[str, float]:
+        images = self.job.validation_rows[:_HELD_OUT]
+        keys = image_keys(key_of("held out"), images)
+        negatives = self.crew.roll_out("negatives", images=images, keys=keys)
+        shares = self.crew.ask_discriminator("assess", *negatives)
+        return {f"held_out/{name}": share for name, share in shares.items()}
+
+    # What RLlib and Tune call to build, save, reuse and end the algorithm.
 
     @classmethod
     def get_default_config(cls) -> CaptionGANConfig:
@@ -167,49 +187,62 @@ class CaptionGAN(Algorithm):
         return PlacementGroupFactory([share.bundle() for share in config["plan"].shares()], "PACK")
 
     def setup(self, config: Any) -> None:
-        plan = config.plan
-        torch.set_num_threads(plan.learner.threads)
-        in_trial = ray.util.get_current_placement_group() is not None
-        self.discriminator: Any = (
-            ray.remote(DiscriminatorActor)
-            .options(
-                num_cpus=plan.discriminator.cpus,
-                num_gpus=plan.discriminator.gpus,
-                placement_group_bundle_index=len(plan.shares()) - 1 if in_trial else -1,
-            )
-            .remote(config.settings, plan.discriminator.threads)
-        )
+        self.crew = Crew(config.plan)
         super().setup(config)
-        self.job = Job(config.settings)
-        self._batches = {n: self.job.batches(n) for n in ("likelihood", "policy", "discriminator")}
-        self.schedule = Schedule(config.settings, self._batches["policy"].per_epoch)
-        self.journal = Journal(config.folder, self.job)
+        self.crew.runners = list(self.env_runner_group._worker_manager.actors().values())
+        self._start()
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Gives these processes to the next trial, which spares it their start."""
+        self._cache.release()
+        self.config = self.get_default_config().update_from_dict(new_config)
+        self.learner_group.shutdown()
+        self.learner_group = self.config.build_learner_group(spaces=self.spaces)
+        self._start()
+        return True
+
+    def _start(self) -> None:
+        self.crew.start(self.config.settings)
+        self.job = Job(self.config.settings)
+        self.journal = Journal(self.config.folder, self.job, self.config.searched)
+        self.trainer: GeneratorTrainer = self.learner_group._learner.trainer
         self.on_step: Callable[[], None] = lambda: None
-        self._discriminator_weights = self.discriminator.publish.remote()
+        self.reported = 0  # epochs
+        self._cache = StageCache(self.job, self.config.stops)
+        self._batches = {n: self.job.batches(n) for n in ("likelihood", "policy", "discriminator")}
+        self._sampling: list[list[ray.ObjectRef]] = []
+        self._judging: ray.ObjectRef | None = None
         if checkpoint := self.journal.checkpoint():
-            self.set_state(checkpoint)
+            self._load(checkpoint)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """All that decides the rest of the run. Randomness is keyed by step, so it has no state."""
-        return {
-            "journal": self.journal.get_state(),
-            "learner": self._on_learner(GeneratorLearner.snapshot),
-            "discriminator": ray.get(self.discriminator.get_state.remote()),
-        }
+        state = {"journal": self.journal.get_state(), "learner": self.trainer.get_state()}
+        if any(self.job.schedule.has_discriminator(r["stage"]) for r in self.journal.history):
+            state["discriminator"] = self.crew.ask_discriminator("get_state")
+        return state
 
     def set_state(self, state: dict[str, Any]) -> None:
+        self.crew.start(self.config.settings)
+        self._load(state)
+        self._iteration = self.reported = len(self.journal.history)
+
+    def _load(self, state: dict[str, Any]) -> None:
         self.journal.set_state(state["journal"])
-        self._on_learner(GeneratorLearner.restore, state["learner"])
-        ray.get(self.discriminator.set_state.remote(state["discriminator"]))
-        self._discriminator_weights = self.discriminator.publish.remote()
-        self._iteration, self._lag = len(self.journal.history), math.inf
+        self.trainer.set_state(state["learner"])
+        if "discriminator" in state:
+            self.crew.ask_discriminator("set_state", state["discriminator"])
 
     def get_checkpointable_components(self) -> list[Any]:
         return []  # `get_state` has them all
 
     def cleanup(self) -> None:
+        self._cache.release()
         super().cleanup()
-        ray.kill(self.discriminator)
+        self.crew.stop()
 
     def _setup_logdir(self) -> None:
-        self._logdir = str(self.config.folder)  # Tune's own choice is a new folder in the home
+        self._logdir = str(self.config["folder"])  # Tune's own choice is a new folder in the home
+
+    def __repr__(self) -> str:
+        return "learner"  # its name in Ray's dashboard

@@ -1,6 +1,7 @@
 """rlcap's settings, in the form that RLlib builds an Algorithm from."""
 
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -11,6 +12,7 @@ from rlcap.storage import Folder
 from rlcap.training.learner import GeneratorLearner, GeneratorModule
 from rlcap.training.resources import Plan
 from rlcap.training.runner import RolloutRunner
+from rlcap.training.stage_cache import Stops
 
 
 class CaptionGANConfig(AlgorithmConfig):
@@ -20,6 +22,8 @@ class CaptionGANConfig(AlgorithmConfig):
         self.settings: Any = None
         self.plan: Any = None
         self.folder: Any = None
+        self.searched: Any = ()
+        self.stops: Any = ()
         self.env_runner_cls = RolloutRunner
         # A failed request raises, where RLlib would log it and train on the rest of the batch.
         self.restart_failed_env_runners = False
@@ -34,12 +38,19 @@ class CaptionGANConfig(AlgorithmConfig):
         return RLModuleSpec(GeneratorModule, model_config={"settings": self.settings})
 
 
-def algorithm_options(settings: Config, plan: Plan, folder: Folder) -> dict[str, Any]:
-    """What `CaptionGAN` takes as its config, directly or from Tune."""
+def algorithm_options(
+    settings: Config, plan: Plan, folder: Folder, searched: Collection[str] = (), stops: Stops = ()
+) -> dict[str, Any]:
+    """What `CaptionGAN` takes as its config, directly or from Tune.
+
+    `searched` names the settings in which a search's trials differ.
+    """
     return {
         "settings": settings,
         "plan": plan,
         "folder": folder,
+        "searched": tuple(searched),
+        "stops": tuple(stops),
         "num_env_runners": plan.rollout_actors,
         "num_cpus_per_env_runner": plan.rollouts.cpus,
         "num_gpus_per_env_runner": plan.rollouts.gpus,

@@ -6,55 +6,59 @@ import numpy as np
 import torch
 
 from rlcap.config import Config
-from rlcap.models.hardware import compute_dtype, mixed_precision, on_cpu
-from rlcap.rl.losses import discriminator_loss
+from rlcap.models.hardware import compute_dtype, tune_process
+from rlcap.rl.discriminator_trainer import DiscriminatorTrainer
 from rlcap.training.job import Job
 from rlcap.training.resources import actor_device
 from rlcap.training.weights import Weights, pack
 
 
 class DiscriminatorActor:
-    def __init__(self, config: Config, threads: int) -> None:
-        torch.set_num_threads(threads)
-        self.job, self.device = Job(config), actor_device()
-        self.dtype = compute_dtype(self.device, config.precision)
-        self.batches = self.job.batches("discriminator")
-        self.model = self.job.new_discriminator().to(self.device)
-        self.optimizer = torch.optim.Adam(
-            self.model.parameters(), config.discriminator.learning_rate, fused=True
+    """Negatives come in parts, one from each rollout actor, with a caption for each image."""
+
+    def start(self, config: Config, device: torch.device | None = None) -> None:
+        """Begins a run with a new D."""
+        self.job, self.device, own = Job(config), device or actor_device(), config.discriminator
+        self._dtype = compute_dtype(self.device, config.precision)
+        self._batches = self.job.batches("discriminator")
+        model = self.job.new_discriminator().to(self.device)
+        self.trainer = DiscriminatorTrainer(
+            model, self._dtype, own.learning_rate, own.weight_decay, own.max_accuracy
         )
-        self.updates = 0
 
-    def train(self, steps: range, negatives: np.ndarray) -> list[dict[str, float]]:
-        """Makes one update a step. `negatives` has a caption for each image of those batches."""
-        sizes = [len(self.batches[step]) for step in steps]
-        batches = zip(steps, torch.tensor(negatives).split(sizes), strict=True)
-        return [self._update(step, generated) for step, generated in batches]
+    def train(self, steps: range, threads: int, *negatives: np.ndarray) -> list[dict[str, float]]:
+        """Makes one update a step."""
+        tune_process(threads)
+        sizes, figures = [len(self._batches[step]) for step in steps], []
+        parts = torch.from_numpy(np.concatenate(negatives)).split(sizes)
+        for step, generated in zip(steps, parts, strict=True):
+            torch.manual_seed(self._batches.key(step))
+            images = self._batches[step]
+            human = self.job.corpus.every(torch.tensor(images))
+            figures.append(self.trainer.update(self._vectors(images), human, generated))
+        return figures
 
-    def _update(self, step: int, generated: torch.Tensor) -> dict[str, float]:
-        torch.manual_seed(self.batches.key(step))
-        images = self.batches[step]
-        kept, human = self.job.corpus.one_each(torch.tensor(images), writable=True)
-        if not len(kept):
-            return {}
-        vectors = torch.from_numpy(self.job.dataset.vectors[images[kept.numpy()]])
-        inputs = (each.to(self.device) for each in (vectors, human, generated[kept]))
-        with mixed_precision(self.device, self.dtype):
-            loss, accuracy = discriminator_loss(self.model, *inputs)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
-        self.updates += 1
-        return {"discriminator/loss": loss.item(), "discriminator/accuracy": accuracy.item()}
+    def assess(self, *negatives: np.ndarray) -> dict[str, float]:
+        """D's accuracy on the first validation images, which it never trains on."""
+        generated, shares = torch.from_numpy(np.concatenate(negatives)), []
+        batches = -(-len(generated) // self.job.batch_size)
+        for places in torch.arange(len(generated)).tensor_split(batches):
+            vectors = self._vectors(self.job.validation_rows[places.numpy()])
+            human = self.job.held_out.every(places)
+            shares.append(self.trainer.accuracies(vectors, human, generated[places]))
+        return {name: float(np.mean([each[name] for each in shares])) for name in shares[0]}
+
+    def _vectors(self, images: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(self.job.dataset.vectors[images])
 
     def publish(self) -> Weights:
-        return pack(self.model, self.updates, self.dtype)
+        return pack(self.trainer.model, self.trainer.updates, self._dtype)
 
     def get_state(self) -> dict[str, Any]:
-        state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-        return {**on_cpu(state), "updates": self.updates}
+        return self.trainer.get_state()
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.updates = state["updates"]
+        self.trainer.set_state(state)
+
+    def __repr__(self) -> str:
+        return "discriminator"  # its name in Ray's dashboard

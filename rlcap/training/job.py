@@ -1,6 +1,7 @@
 """What every process of a run works out for itself from the config: data, vocabulary, networks."""
 
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,28 @@ import torch
 
 from rlcap.config import Config
 from rlcap.data.store import Dataset
-from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary
+from rlcap.data.tokenizer import tokenize
+from rlcap.data.vocabulary import SPECIAL_WORDS, UNKNOWN, Vocabulary
 from rlcap.errors import UserError
+from rlcap.metrics.ragged import lengths_of, offsets_of
+from rlcap.metrics.scorer import Scorer
 from rlcap.models.chance import key_of
+from rlcap.models.decoding import Decoding
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import StoredFeatures
 from rlcap.models.generator import Generator
+from rlcap.models.hardware import compute_dtype
 from rlcap.models.saved import SavedModel
 from rlcap.rl.corpus import Batches, Corpus
+from rlcap.rl.generator_trainer import GeneratorTrainer
+from rlcap.rl.losses import Lesson, Samples, lesson
 from rlcap.storage import Folder
+from rlcap.training.schedule import Schedule
 
 _FEW_TRAINING_PHOTOS = 1000
 _FEW_VALIDATION_PHOTOS = 100
+_AVERAGED_PASSES = 2
+_OF_THE_NETWORK = {"embedding", "filters", "dropout", "sees_image"}
 
 
 class Job:
@@ -27,12 +38,18 @@ class Job:
         assert config.data.path, "the dataset is prepared before training starts"
         self.config, self.dataset = config, Dataset(config.data.path)
         self.batch_size = config.batch_size or min(32, max(4, self.dataset.training_size // 40))
+        self.schedule = Schedule(config, self.batch_size, self.dataset.training_size)
         self.vocabulary = self.dataset.vocabulary(config.min_count)
         self.architecture: dict[str, Any] = {
             "vector_size": self.dataset.vectors.shape[1],
             "grid_shape": self.dataset.grids.shape[1:],
             **config.generator.model_dump(),
         }
+        self.discriminator_architecture: dict[str, Any] = {
+            "vector_size": self.dataset.vectors.shape[1],
+            **config.discriminator.model_dump(include=_OF_THE_NETWORK),
+        }
+        self.decoding = Decoding(beam=config.validation.beam, **config.decoding.model_dump())
         self.parent = SavedModel.load(Folder.at(config.start_from)) if config.start_from else None
         if self.parent:
             self._inherit(self.parent)
@@ -49,7 +66,7 @@ class Job:
         words = dict.fromkeys([*parent.vocabulary.words, *self.vocabulary.words])
         self.vocabulary = Vocabulary(list(words), self.dataset.unit)
         free = {name: self.architecture[name] for name in ("dropout", "max_length")}
-        self.architecture = parent.architecture | free
+        self.architecture = parent.generator.architecture | free
 
     def notices(self) -> list[str]:
         """What a user should know before trusting this run's figures."""
@@ -84,6 +101,13 @@ class Job:
     def batches(self, stage: str) -> Batches:
         return Batches(self.dataset.training_size, self.batch_size, self.config.seed, stage)
 
+    def lesson(self, images: np.ndarray, key: int, samples: Samples | None = None) -> Lesson:
+        """All of the images' human captions or, beside samples, one of each."""
+        rows, weight = torch.tensor(images), self.config.policy.likelihood_weight
+        if not samples:
+            return lesson(self.corpus.every(rows), None)
+        return lesson(self.corpus.one_each(rows, key) if weight else None, samples, weight)
+
     def features(self, device: torch.device) -> StoredFeatures:
         return StoredFeatures(self.dataset.vectors, self.dataset.grids, device)
 
@@ -108,6 +132,21 @@ class Job:
             raise UserError(f"{self.dataset.folder} has one validation photo, and CIDEr needs two.")
         return np.random.default_rng(0).permutation(rows)[: self.config.validation.images]
 
+    @cached_property
+    def scorer(self) -> Scorer:
+        """For a caption of each of `validation_rows`."""
+        return Scorer(self.dataset.column("references", self.validation_rows), self.dataset.unit)
+
+    @cached_property
+    def held_out(self) -> Corpus:
+        """The captions of `validation_rows`, by their place in it."""
+        references = self.dataset.column("references", self.validation_rows)
+        captions = tokenize(list(chain.from_iterable(references)), self.dataset.unit)
+        ids = {word: index for index, word in enumerate(self.vocabulary.words)}
+        tokens = np.array([ids.get(word, UNKNOWN) for word in chain.from_iterable(captions)], int)
+        starts, firsts = (offsets_of(lengths_of(groups)) for groups in (captions, references))
+        return Corpus(tokens, starts, firsts, len(ids), self.config.generator.max_length)
+
     @property
     def example_rows(self) -> np.ndarray:
         """The validation photos whose captions are kept from every epoch, for people to read."""
@@ -117,20 +156,22 @@ class Job:
         torch.manual_seed(key_of(self.config.seed, "generator"))
         generator = Generator(len(self.vocabulary), **self.architecture)
         if self.parent:
-            generator.inherit(self.parent.generator())
+            generator.inherit(self.parent.build_generator())
             return generator
         generator.image.fit(*self._moments("vector"))
         if generator.attention:
             generator.attention.cell.fit(*self._moments("grid"))
         return generator
 
+    def new_trainer(self, generator: Generator) -> GeneratorTrainer:
+        """For pre-training a G that is on its device."""
+        dtype = compute_dtype(generator.word_bias.device, self.config.precision)
+        horizon = _AVERAGED_PASSES * self.batches("likelihood").per_pass
+        return GeneratorTrainer(generator, dtype, horizon, **self.config.pretraining.model_dump())
+
     def new_discriminator(self) -> Discriminator:
         torch.manual_seed(key_of(self.config.seed, "discriminator"))
-        discriminator = Discriminator(
-            len(self.vocabulary),
-            self.architecture["vector_size"],
-            **self.config.discriminator.model_dump(exclude={"learning_rate"}),
-        )
+        discriminator = Discriminator(len(self.vocabulary), **self.discriminator_architecture)
         if discriminator.sees_image:
             discriminator.image_match.fit(*self._moments("vector"))
         return discriminator

@@ -37,6 +37,16 @@ class Plan(NamedTuple):
         """In RLlib's order of bundles, with D's appended."""
         return [self.learner, *[self.rollouts] * self.rollout_actors, self.discriminator]
 
+    def side_by_side(self) -> "Plan":
+        """With threads for actors that work at once. D's short turns share the rollouts' cores."""
+        others = max(1, self.learner.threads // 2)
+        return Plan(
+            self.learner._replace(threads=max(1, self.learner.threads - others)),
+            self.rollouts._replace(threads=max(1, others // self.rollout_actors)),
+            self.discriminator._replace(threads=others),
+            self.rollout_actors,
+        )
+
 
 class Node(NamedTuple):
     cpus: float
@@ -89,6 +99,15 @@ def plan_resources(request: Resources, nodes: Sequence[Node], trials: int = 1) -
     )
     _check_fit(plan, nodes)
     return plan
+
+
+def trials_at_once(plan: Plan, nodes: Sequence[Node]) -> int:
+    """How many trials the nodes have the CPUs and GPUs for."""
+    cpus, gpus, _ = map(sum, zip(*plan.shares(), strict=True))
+    fit = sum(node.cpus for node in nodes) / cpus
+    if gpus:
+        fit = min(fit, sum(node.gpus for node in nodes) / gpus)
+    return max(1, int(fit + 1e-6))
 
 
 def actor_device() -> torch.device:

@@ -1,5 +1,6 @@
 """The schedule's epochs, turned into numbered batches."""
 
+import math
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,6 +15,14 @@ class Stage(StrEnum):
     ADVERSARIAL = "adversarial"
 
 
+COUNTS = {
+    Stage.PRETRAIN_G: "schedule.generator_pretrain_epochs",
+    Stage.PRETRAIN_D: "schedule.discriminator_pretrain_epochs",
+    Stage.ADVERSARIAL: "schedule.adversarial_epochs",
+}
+"""The setting that gives each stage its length."""
+
+
 class Turn(NamedTuple):
     """Steps of G and then steps of D. G's are counted within a stage, and D's over the run."""
 
@@ -22,9 +31,10 @@ class Turn(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, config: Config, batches_per_epoch: int) -> None:
-        counts, self._per_epoch = config.schedule, batches_per_epoch
-        needs_d = bool(config.reward.discriminator and counts.adversarial_epochs)
+    def __init__(self, config: Config, batch_size: int, training_images: int) -> None:
+        counts, reranks = config.schedule, config.decoding.method == "consensus"
+        self._per_epoch = math.ceil((counts.epoch_images or training_images) / batch_size)
+        needs_d = bool(config.reward.discriminator and (counts.adversarial_epochs or reranks))
         self.lengths = {
             Stage.START: int(bool(config.start_from)),
             Stage.PRETRAIN_G: counts.generator_pretrain_epochs,
@@ -32,7 +42,6 @@ class Schedule:
             Stage.ADVERSARIAL: counts.adversarial_epochs,
         }
         self.epochs = [(stage, i) for stage, count in self.lengths.items() for i in range(count)]
-        self.likelihood_epochs = self.lengths[Stage.START] + self.lengths[Stage.PRETRAIN_G]
         self._g = self._batches(counts.generator_epochs)
         self._d = needs_d * self._batches(counts.discriminator_epochs)
         self._turn = counts.turn_batches or self._g
@@ -40,13 +49,21 @@ class Schedule:
     def _batches(self, epochs: float) -> int:
         return max(1, round(epochs * self._per_epoch)) if epochs else 0
 
+    def has_discriminator(self, stage: Stage) -> bool:
+        """Whether D has been trained by the end of an epoch of this stage."""
+        trained = self.lengths[Stage.PRETRAIN_D] or self._d
+        return stage in (Stage.PRETRAIN_D, Stage.ADVERSARIAL) and bool(trained)
+
     def pretraining(self, epoch: int) -> range:
         return range(epoch * self._per_epoch, (epoch + 1) * self._per_epoch)
+
+    def policy_steps(self, epoch: int) -> range:
+        return range(epoch * self._g, (epoch + 1) * self._g)
 
     def turns(self, epoch: int) -> Iterator[Turn]:
         """One adversarial epoch. D's batches are spread evenly over G's."""
         pretrained = self.lengths[Stage.PRETRAIN_D] * self._per_epoch
-        steps = range(epoch * self._g, (epoch + 1) * self._g)
+        steps = self.policy_steps(epoch)
         for start in range(0, self._g, self._turn):
             own = steps[start : start + self._turn]
             first, last = (pretrained + step * self._d // self._g for step in (own.start, own.stop))

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from ray.exceptions import OutOfMemoryError, RayActorError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from rlcap.config import Config
 from rlcap.console import progress_bar, say
@@ -12,6 +12,7 @@ from rlcap.storage import Folder
 from rlcap.training.algorithm import CaptionGAN
 from rlcap.training.algorithm_config import algorithm_options
 from rlcap.training.resources import Plan
+from rlcap.training.stage_cache import stops_of
 
 _SHOWN = {
     "generator/likelihood_loss": "loss",
@@ -23,9 +24,10 @@ _SHOWN = {
 
 
 def run_single(config: Config, plan: Plan, folder: Folder) -> None:
-    algorithm = CaptionGAN(algorithm_options(config, plan, folder))
+    algorithm = CaptionGAN(algorithm_options(config, plan, folder, stops=stops_of(config, {})))
     try:
-        schedule, done = algorithm.schedule, len(algorithm.journal.history)
+        schedule, done = algorithm.job.schedule, len(algorithm.journal.history)
+        algorithm.reported = done
         if done:
             say(f"Resuming after epoch {done} of {len(schedule.epochs)}.")
         if done == len(schedule.epochs):
@@ -40,8 +42,11 @@ def run_single(config: Config, plan: Plan, folder: Folder) -> None:
                     )
                 algorithm.on_step = partial(progress.advance, bars[stage])
                 say(_describe(algorithm.train(), epochs))
+                progress.update(bars[stage], completed=(epoch + 1) * steps)
     except (RayActorError, OutOfMemoryError) as error:
         raise UserError(f"{error}\nAn actor was lost. Repeat the command to resume.") from None
+    except RayTaskError as error:
+        raise error.cause if isinstance(error.cause, UserError) else error from None
     finally:
         algorithm.stop()
 
@@ -50,4 +55,6 @@ def _describe(record: dict[str, Any], epochs: int) -> str:
     figures = [f"{label} {record[name]:.3f}" for name, label in _SHOWN.items() if name in record]
     seconds, left = record["seconds/epoch"], epochs - record["epoch"]
     timing = f"{seconds:.0f} s, {left * seconds / 60:.1f} min left in this stage"
+    if record.get("cached"):
+        timing = "from the cache"
     return f"{record['stage']} {record['epoch']}/{epochs}: {', '.join(figures)} ({timing})"

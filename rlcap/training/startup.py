@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 
 from rlcap.errors import UserError
 
@@ -23,25 +23,33 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def ray_session(address: str | None = None) -> Iterator[None]:
-    """Ray for the length of a block: the caller's if it has one, `address`'s, or a private one."""
+def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator[str | None]:
+    """Ray for the length of a block: the caller's if it has one, `address`'s, or a private one.
+
+    Yields the address of its dashboard, if it has one. A private Ray has one only if asked.
+    """
     if ray.is_initialized():
-        yield
+        yield _dashboard_address()
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address:
         address, on_loopback = _find_cluster(address)
     else:
-        address, on_loopback, options["include_dashboard"] = "local", True, False
+        address, on_loopback, options["include_dashboard"] = "local", True, dashboard
     # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
     if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
         options["runtime_env"] = {"py_executable": python}
     with local_settings() if on_loopback else _common_settings():
         try:
             ray.init(address, **options)
-            yield
+            yield _dashboard_address()
         finally:
             ray.shutdown()
+
+
+def _dashboard_address() -> str | None:
+    address = worker.get_dashboard_url()
+    return f"http://{address}/" if address else None
 
 
 def _find_cluster(address: str) -> tuple[str, bool]:

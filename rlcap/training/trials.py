@@ -2,25 +2,32 @@
 
 import io
 import logging
+import math
 import os
+import time
+from collections.abc import Iterator
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from ray import tune
-from ray.tune.experiment import Trial
 from rich.live import Live
 
 from rlcap.config import Config
-from rlcap.console import console, say
+from rlcap.config_files import load_config
+from rlcap.console import console
 from rlcap.errors import UserError
-from rlcap.report.terminal import trial_table
-from rlcap.runs import HISTORY, RESULT, trial_folder
+from rlcap.runs import ENDED, trial_folder
+from rlcap.search_space import Choice, Space, count_trials, values_of
 from rlcap.storage import Folder
 from rlcap.training.algorithm import CaptionGAN
 from rlcap.training.algorithm_config import algorithm_options
-from rlcap.training.resources import Plan
+from rlcap.training.journal import standing
+from rlcap.training.proposals import Adaptive, Listed
+from rlcap.training.pruning import Pruner
+from rlcap.training.resources import Plan, cluster_nodes, trials_at_once
+from rlcap.training.stage_cache import stops_of
+from rlcap.training.standings import Standings, Unsaved
 
 _TUNE_SETTINGS = {
     # Each trial writes its own curves, and resumes from its own checkpoint.
@@ -32,101 +39,97 @@ _TUNE_SETTINGS = {
 
 
 def run_trials(
-    configs: list[Config], choices: list[dict[str, Any]], plan: Plan, run: Folder
-) -> list[dict[str, Any]]:
-    """Runs the trials that are not finished, and returns a row for every trial."""
-    folders = [trial_folder(run, number) for number in range(1, len(configs) + 1)]
-    rows = [
-        {"trial": index + 1, "settings": choices[index], **_standing(folder)}
-        for index, folder in enumerate(folders)
-    ]
-    waiting = [
-        algorithm_options(config, plan, folder)
-        for row, config, folder in zip(rows, configs, folders, strict=True)
-        if row["status"] != "done"
-    ]
-    metric = configs[0].validation.metric
-    live = Live(get_renderable=lambda: trial_table(rows, metric), console=console, transient=True)
+    config: Config, space: Space, choices: list[Choice] | None, plan: Plan, run: Folder
+) -> tuple[list[dict[str, Any]], bool]:
+    """Runs the trials that have not ended. Returns every trial's row, and whether time ran out.
+
+    Without `choices`, Optuna makes them.
+    """
+    search = config.search
+    proposals = Adaptive(config, space, run) if choices is None else Listed(choices)
+    standings = Standings(run, proposals, config.validation.metric)
+    stops = stops_of(config, {key: values_of(values) or () for key, values in space.items()})
+
+    def waiting() -> Iterator[dict[str, Any]]:
+        for number in proposals:
+            if (row := standings.rows()[number - 1])["status"] in ENDED:
+                continue
+            try:
+                settings = load_config(config, row["settings"])
+            except UserError as error:  # values that Optuna combined, each valid by itself
+                standings.fail(number, str(error))
+            else:
+                yield algorithm_options(settings, plan, trial_folder(run, number), space, stops)
+
+    # No more trials are proposed than can run, so that Optuna knows how the earlier ones ended.
+    at_once = min(search.concurrent or 2**31, trials_at_once(plan, cluster_nodes()))
+    limit = _TimeLimit(search.minutes or math.inf, standings)
+    tuner = tune.Tuner(
+        CaptionGAN,
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(waiting()),
+            scheduler=_pruner(config, space, standings) if search.prune else None,
+            num_samples=-1,
+            max_concurrent_trials=at_once,
+            reuse_actors=True,
+        ),
+        run_config=tune.RunConfig(
+            name="tune",
+            storage_path=run.path,
+            callbacks=[standings],
+            stop=limit,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    )
     # The table tells of a failure, whose traceback Tune also keeps in RUN/tune.
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    if waiting:
-        # Even when told to be silent, Tune prints a banner.
-        with live, patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
-            tune.Tuner(
-                CaptionGAN,
-                tune_config=tune.TuneConfig(
-                    search_alg=_Listed(waiting), num_samples=len(waiting), metric="best", mode="max"
-                ),
-                run_config=tune.RunConfig(
-                    name="tune",
-                    storage_path=run.path,
-                    callbacks=[_Standings(dict(zip(map(str, folders), rows, strict=True)), metric)],
-                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                    verbose=0,
-                ),
-            ).fit()
+    live = Live(get_renderable=standings.table, console=console, transient=True)
+    # Even when told to be silent, Tune prints a banner.
+    with live, patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
+        tuner.fit()
+    standings.settle()
+    rows = standings.rows()
     if not any(row["status"] == "done" for row in rows):
-        raise UserError(f"Every trial failed. The first: {rows[0].get('error')}")
-    return rows
+        errors = [row["error"] for row in rows if "error" in row]
+        raise UserError(f"No trial finished, and {len(errors)} failed. The first: {errors[0]}")
+    left = any(row["status"] == "waiting" for row in rows) or len(rows) < count_trials(
+        config, space
+    )
+    return rows, left and limit.stop_all()
 
 
-def _standing(folder: Folder) -> dict[str, Any]:
-    history = folder.read_json(HISTORY) if folder.has(HISTORY) else []
-    finished = folder.has(RESULT)
-    return {
-        "status": "done" if finished else "waiting",
-        "score": folder.read_json(RESULT)["score"] if finished else None,
-        "seconds": sum(record["seconds/epoch"] for record in history),
-    }
+def _pruner(config: Config, space: Space, standings: Standings) -> Pruner:
+    rounds = space.get("schedule.generator_epochs", [config.schedule.generator_epochs])
+    longest = max(map(float, rounds)) if isinstance(rounds, list) else rounds.high
+    pruner = Pruner(longest, standings.prune)
+    for row in standings.rows():
+        if row["status"] in ENDED:
+            history, own = standings.history(row["trial"]), load_config(config, row["settings"])
+            epochs = range(1, len(history) + 1)
+            pruner.recall(f"earlier {row['trial']}", [standing(history[:n], own) for n in epochs])
+    return pruner
 
 
-class _Listed(tune.search.Searcher):
-    """Proposes a fixed list of trials."""
-
-    def __init__(self, options: list[dict[str, Any]]) -> None:
+class _Searcher(Unsaved, tune.search.Searcher):
+    def __init__(self, options: Iterator[dict[str, Any]]) -> None:
         super().__init__(metric="best", mode="max")
-        self._options = list(options)
+        self._options = options
 
     def suggest(self, trial_id: str) -> Any:
-        return self._options.pop(0) if self._options else self.FINISHED
+        return next(self._options, self.FINISHED)
 
     def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
-        pass
+        """`Standings` passes the outcome on."""
 
 
-class _Standings(tune.Callback):
-    """Keeps the rows of the table up to date, and says when a trial ends."""
+class _TimeLimit(Unsaved, tune.Stopper):
+    def __init__(self, minutes: float, standings: Standings) -> None:
+        self._end, self._standings = time.monotonic() + 60 * minutes, standings
 
-    def __init__(self, rows: dict[str, dict[str, Any]], metric: str) -> None:
-        self._rows, self._metric = rows, metric
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
 
-    def _row(self, trial: Trial) -> dict[str, Any]:
-        return self._rows[str(trial.config["folder"])]
-
-    def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._row(trial)["status"] = "starting"
-
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Trial, result: dict[str, Any], **info: Any
-    ) -> None:
-        row = self._row(trial)
-        row.update(status=f"{result['stage']} {result['epoch']}", score=result["best"])
-        row["seconds"] += result["seconds/epoch"]
-
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        row = self._row(trial)
-        row.update(_standing(trial.config["folder"]))
-        self._announce(f"Trial {row['trial']} is done: val {self._metric} {row['score']:.3f}.")
-
-    def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        # Tune has just written the traceback to this file, which ends with the error itself.
-        row, reason = self._row(trial), Path(trial.error_file).read_text().strip().splitlines()[-1]
-        row.update(status="failed", error=reason.removeprefix("rlcap.errors.UserError: "))
-        self._announce(f"Trial {row['trial']} failed: {row['error']}")
-
-    def _announce(self, message: str) -> None:
-        say(message)
-        rows = list(self._rows.values())
-        running = any(row["status"] not in ("done", "failed") for row in rows)
-        if running and not console.is_terminal:  # a log gets no live table
-            console.print(trial_table(rows, self._metric))
+    def stop_all(self) -> bool:
+        late = time.monotonic() > self._end
+        return late and any(row["status"] == "done" for row in self._standings.rows())

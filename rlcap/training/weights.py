@@ -1,17 +1,15 @@
 """Weights on their way between actors."""
 
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import ray
 import safetensors.torch
 import torch
 
-from rlcap.models.hardware import Model
-
 
 class Weights(NamedTuple):
     version: int
-    """How many updates made them."""
+    """The step of their stage before which they were taken."""
     content: bytes
 
 
@@ -25,21 +23,20 @@ def pack(model: torch.nn.Module, version: int, dtype: torch.dtype = torch.float3
     return Weights(version, safetensors.torch.save(state | buffers))
 
 
-def unpack(weights: Weights, model: torch.nn.Module) -> None:
-    model.load_state_dict(safetensors.torch.load(weights.content))
+def unpack(weights: Weights) -> dict[str, torch.Tensor]:
+    return safetensors.torch.load(weights.content)
 
 
-class Replica(Generic[Model]):
+class Replica:
     """A copy of a model that follows published weights, and fetches each version once."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
         self._loaded: ray.ObjectRef | None = None
         self.version = -1
 
-    def at(self, published: ray.ObjectRef) -> Model:
+    def follow(self, published: ray.ObjectRef) -> None:
         if published != self._loaded:
             weights: Weights = ray.get(published)
-            unpack(weights, self._model)
+            self._model.load_state_dict(unpack(weights))
             self._loaded, self.version = published, weights.version
-        return self._model

@@ -13,7 +13,7 @@ from rlcap.training.schedule import Schedule, Stage
 )
 def test_turns_take_every_step_once_and_in_order(g, d, turn, per_epoch):
     counts = {"generator_epochs": g, "discriminator_epochs": d, "turn_batches": turn}
-    schedule = Schedule(load_config({"schedule": counts}), per_epoch)
+    schedule = Schedule(load_config({"schedule": counts}), 4, 4 * per_epoch - 1)
     turns = [each for epoch in range(3) for each in schedule.turns(epoch)]
     of_g = [step for each in turns for step in each.generator]
     of_d = [step for each in turns for step in each.discriminator]
@@ -23,8 +23,15 @@ def test_turns_take_every_step_once_and_in_order(g, d, turn, per_epoch):
     assert len(turns) == 3 if turn is None else max(len(each.generator) for each in turns) <= turn
 
 
-def test_a_discriminator_that_pays_nothing_is_not_trained():
-    for unused in ({"reward.discriminator": 0}, {"schedule.adversarial_epochs": 0}):
-        schedule = Schedule(load_config(None, unused), 10)
+def test_a_discriminator_with_no_use_is_not_trained():
+    no_rounds = {"schedule.adversarial_epochs": 0}
+    assert Schedule(load_config(None, no_rounds), 4, 40).lengths[Stage.PRETRAIN_D]  # it reranks
+    for unused in ({"reward.discriminator": 0}, no_rounds | {"decoding.method": "beam"}):
+        schedule = Schedule(load_config(None, unused), 4, 40)
         assert schedule.lengths[Stage.PRETRAIN_D] == 0
         assert not any(turn.discriminator for turn in schedule.turns(0))
+
+
+def test_short_epochs_follow_one_another():
+    schedule = Schedule(load_config(None, {"schedule.epoch_images": 9}), 4, 400)
+    assert [schedule.pretraining(1), schedule.policy_steps(2)] == [range(3, 6), range(6, 9)]

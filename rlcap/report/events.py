@@ -1,0 +1,74 @@
+"""What TensorBoard shows of a run: curves, the searched settings, and photos with captions."""
+
+import html
+import io
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from PIL import Image, ImageDraw
+from tensorboardX import FileWriter
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.summary import hparams, scalar, text
+
+from rlcap.data.photos import PhotoError, load_photo
+from rlcap.report.wording import short_name
+from rlcap.storage import Folder
+
+_BEST = "val/best"
+_PHOTOS, _SIDE, _CAPTION_HEIGHT = 6, 160, 64
+
+
+def write_events(
+    run: Folder,
+    records: Sequence[Mapping[str, Any]],
+    first_epoch: int,
+    photos: Sequence[str],
+    searched: Mapping[str, Any],
+) -> None:
+    """Adds some epochs' records. Their `captions` are for the paths in `photos`."""
+    writer = FileWriter(str(run / "events"), filename_suffix=f".{first_epoch:05}")
+    if searched and first_epoch == 1:
+        plain = int | float | str
+        values = {
+            short_name(key): value if isinstance(value, plain) else json.dumps(value)
+            for key, value in searched.items()
+        }
+        for summary in hparams(values, [_BEST, "val/vocabulary", "val/distinct"])[:2]:
+            writer.add_summary(summary)
+    for epoch, record in enumerate(records, first_epoch):
+        for name, value in {**record, _BEST: record["best"]}.items():
+            if "/" in name:
+                writer.add_summary(scalar(name, value), epoch)
+        if captions := record.get("captions", [])[:_PHOTOS]:
+            writer.add_summary(_sheet(photos, captions), epoch)
+            # The picture's font has only Latin letters. TensorBoard reads text as Markdown.
+            lines = html.escape("\n".join(captions))
+            writer.add_summary(text("samples/captions", f"<pre>{lines}</pre>"), epoch)
+    writer.close()
+
+
+def _sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:
+    cell = _SIDE + _CAPTION_HEIGHT
+    sheet = Image.new("RGB", (3 * _SIDE, 2 * cell), "white")
+    for place, (path, caption) in enumerate(zip(photos, captions, strict=False)):
+        left, top = place % 3 * _SIDE, place // 3 * cell
+        sheet.paste(_picture(path), (left, top))
+        words = textwrap.fill(caption, 26)
+        ImageDraw.Draw(sheet).text((left + 3, top + _SIDE), words, "black", font_size=12, spacing=1)
+    content = io.BytesIO()
+    sheet.save(content, "JPEG", quality=85)
+    image = Summary.Image(
+        height=sheet.height, width=sheet.width, encoded_image_string=content.getvalue()
+    )
+    return Summary(value=[Summary.Value(tag="samples/photos", image=image)])
+
+
+@lru_cache(_PHOTOS)
+def _picture(path: str) -> Image.Image:
+    try:
+        return Image.fromarray(load_photo(path, _SIDE))
+    except PhotoError:  # training needs only the features, so the photos may be elsewhere
+        return Image.new("RGB", (_SIDE, _SIDE), "lightgray")

@@ -1,0 +1,57 @@
+"""Which trial won a search, by how much, and which settings made the difference."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rlcap.metrics.scorer import Scorer
+from rlcap.report.gallery import paired_test
+from rlcap.runs import CAPTIONS, ENDED, trial_folder
+from rlcap.storage import Folder
+
+_MOST_COMPARED = 50
+_MOST_GROUPS = 4  # a numeric setting with more values is cut into thirds
+
+
+def rank_trials(
+    run: Folder, trials: list[dict[str, Any]], scorer: Scorer, metric: str
+) -> dict[str, Any]:
+    """The winning `trial`, and the `trials` with the winner's `lead` over each of the closest.
+
+    Among trials with the same score, which share their best epoch, the shortest wins.
+    """
+    ended = [trial for trial in trials if trial["status"] in ENDED]
+    ended.sort(key=lambda trial: (-trial["score"], trial["epochs"]))
+    winner = next(trial for trial in ended if trial["status"] == "done")
+    ours, leads = _captions(run, winner), {}
+    for trial in ended[:_MOST_COMPARED]:
+        if ours and (theirs := _captions(run, trial)) and theirs != ours:
+            leads[trial["trial"]] = {"lead": paired_test(scorer, ours, theirs)[metric]}
+    return {"trial": winner["trial"], "trials": [t | leads.get(t["trial"], {}) for t in trials]}
+
+
+def _captions(run: Folder, trial: dict[str, Any]) -> list[str] | None:
+    """A trial of format version 1 has none."""
+    folder = trial_folder(run, trial["trial"])
+    return folder.read_json(CAPTIONS) if folder.has(CAPTIONS) else None
+
+
+def effects(trials: list[dict[str, Any]]) -> dict[str, float]:
+    """For each setting, the gap between the mean scores at its best and its worst value."""
+    gaps = {}
+    for key in trials[0]["settings"]:
+        values = [trial["settings"][key] for trial in trials]
+        if is_numeric(values) and len(set(values)) > _MOST_GROUPS:
+            values = np.digitize(values, np.quantile(values, [1 / 3, 2 / 3])).tolist()
+        groups = defaultdict(list)
+        for value, trial in zip(values, trials, strict=True):
+            groups[repr(value)].append(trial["score"])
+        means = list(map(fmean, groups.values()))
+        gaps[key] = max(means) - min(means)
+    return dict(sorted(gaps.items(), key=lambda item: -item[1]))
+
+
+def is_numeric(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)

@@ -1,0 +1,70 @@
+"""A run's actors as the algorithm uses them: requests that return at once, and their weights."""
+
+from typing import Any
+
+import numpy as np
+import ray
+
+from rlcap.config import Config
+from rlcap.models.hardware import tune_process
+from rlcap.training.discriminator_actor import DiscriminatorActor
+from rlcap.training.resources import Plan
+from rlcap.training.runner import Published
+from rlcap.training.weights import Weights
+
+
+class Crew:
+    def __init__(self, plan: Plan) -> None:
+        in_trial = ray.util.get_current_placement_group() is not None
+        self._whole_plan = self._plan = plan
+        self.runners: list[Any] = []
+        self.discriminator: Any = (
+            ray.remote(DiscriminatorActor)
+            .options(
+                num_cpus=plan.discriminator.cpus,
+                num_gpus=plan.discriminator.gpus,
+                placement_group_bundle_index=len(plan.shares()) - 1 if in_trial else -1,
+            )
+            .remote()
+        )
+
+    def start(self, settings: Config) -> None:
+        """Begins a run. The actors may have served another."""
+        self._settings = ray.put(settings)
+        self._started = self.discriminator.start.remote(settings)
+        self.work_side_by_side(False)
+
+    def work_side_by_side(self, at_once: bool) -> None:
+        """Divides the cores among the actors, or gives all of them to each in its turn."""
+        self._at_once = at_once
+        self._plan = self._whole_plan.side_by_side() if at_once else self._whole_plan
+        tune_process(self._plan.learner.threads)
+        self._judge = self._newest_judge = None
+
+    def publish_generator(self, weights: Weights) -> None:
+        self._generator = ray.put(weights)
+
+    def publish_discriminator(self) -> None:
+        """Side by side, rewards come from the turn before, so that no rollout waits for D."""
+        last, self._newest_judge = self._newest_judge, self.discriminator.publish.remote()
+        self._judge = last if self._at_once and last else self._newest_judge
+
+    def roll_out(self, method: str, **arrays: np.ndarray) -> list[ray.ObjectRef]:
+        """Divides arrays that have a row for each image among the rollout actors."""
+        count, threads = len(arrays["images"]), self._plan.rollouts.threads
+        judge = self._judge if method == "sample" else None
+        published = Published(self._settings, self._generator, judge, threads)
+        shares = np.array_split(np.arange(count), min(count, len(self.runners)))
+        return [
+            getattr(runner, method).remote(published, **{k: v[share] for k, v in arrays.items()})
+            for runner, share in zip(self.runners, shares, strict=False)
+        ]
+
+    def train_discriminator(self, steps: range, negatives: list[ray.ObjectRef]) -> ray.ObjectRef:
+        return self.discriminator.train.remote(steps, self._plan.discriminator.threads, *negatives)
+
+    def ask_discriminator(self, method: str, *arguments: Any) -> Any:
+        return ray.get([self._started, getattr(self.discriminator, method).remote(*arguments)])[1]
+
+    def stop(self) -> None:
+        ray.kill(self.discriminator)

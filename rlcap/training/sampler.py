@@ -1,0 +1,74 @@
+"""The work of a rollout actor: frozen copies of G and D, and what they make of a batch."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from rlcap.metrics.cider import CiderReward
+from rlcap.models.chance import fold
+from rlcap.models.decoding import Decoder
+from rlcap.models.hardware import compute_dtype, freeze
+from rlcap.models.sampling import unpaid
+from rlcap.rl.estimators import advantages
+from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
+from rlcap.rl.rollouts import Player, Rollouts
+from rlcap.training.job import Job
+from rlcap.training.own_reward import own_reward
+from rlcap_envs import Reward
+
+
+class Sampler:
+    """Its methods take dataset rows `images` [B], and `keys` [B] that decide each one's draws."""
+
+    def __init__(self, job: Job, device: torch.device) -> None:
+        dtype = compute_dtype(device, job.config.precision)
+        self._job, self._features = job, job.features(device)
+        self.generator = freeze(job.new_generator(), device, dtype)
+        self.discriminator = freeze(job.new_discriminator(), device, dtype)
+        self._player = Player(self.generator)
+
+    def sample(self, images: np.ndarray, keys: np.ndarray) -> dict[str, np.ndarray]:
+        """Samples captions, and gives each of their tokens its advantage."""
+        policy = self._job.config.policy
+        rollouts = self._roll_out(images, keys, policy.samples, paid=True)
+        rewards = rollouts.rewards()
+        credit = advantages(policy.estimator, rollouts, rewards, policy.completions)
+        parts = {"captions": rollouts.captions, "advantages": credit, "rewards": rewards}
+        return {name: part.cpu().numpy() for name, part in parts.items()}
+
+    def negatives(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """One sampled caption for each image [B, T]."""
+        return self._roll_out(images, keys, 1, paid=False).captions[:, 0].cpu().numpy()
+
+    def caption(self, images: np.ndarray) -> list[str]:
+        """By beam search, since consensus takes many times as long and needs a trained D."""
+        decoder = Decoder(self.generator, None, replace(self._job.decoding, method="beam"))
+        found = decoder.decode_stored(self._features, images)
+        return self._job.vocabulary.decode([own[0] for own in found])
+
+    def _roll_out(self, images: np.ndarray, keys: np.ndarray, samples: int, paid: bool) -> Rollouts:
+        features = self._features[torch.tensor(images)]
+        reward = self._reward(images, features.vectors) if paid else unpaid
+        episode_keys = torch.tensor(keys, device=self._features.device)
+        return self._player.roll_out(features, reward, episode_keys, samples)
+
+    def _reward(self, images: np.ndarray, vectors: torch.Tensor) -> Reward:
+        weights, terms = self._job.config.reward, list[tuple[float, Reward]]()
+        if weights.discriminator:
+            terms.append((weights.discriminator, discriminator_reward(self.discriminator, vectors)))
+        if weights.cider:
+            terms.append((weights.cider, cider_reward(self._cider, images)))
+        if weights.function:
+            terms.append((weights.function_weight, own_reward(weights.function, self._job, images)))
+        return weighted_sum(terms)
+
+    @cached_property
+    def _cider(self) -> CiderReward:
+        return CiderReward(*self._job.training_tokens())
+
+
+def image_keys(key: int, images: np.ndarray) -> np.ndarray:
+    """A key for each image of a step's batch, whichever actor gets it."""
+    return fold(key, torch.tensor(images)).numpy()

@@ -1,0 +1,131 @@
+"""The state after an epoch, stored under a hash of everything that decides it."""
+
+import hashlib
+import inspect
+import json
+import sys
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+import rlcap
+import rlcap_envs
+from rlcap.config import Config
+from rlcap.config_files import settings_of
+from rlcap.errors import UserError
+from rlcap.storage import Folder, Kind
+from rlcap.training.checkpoints import read_state, write_state
+from rlcap.training.job import Job
+from rlcap.training.own_reward import find_function
+from rlcap.training.schedule import COUNTS, Stage
+
+CACHE = Kind("cache", version=1)
+Stops = Collection[tuple[Stage, int]]
+"""The epochs, by stage and number from 1, after which some other trial may part from this one."""
+
+# Every setting decides a stage unless it is listed for it, so a new one can only cause misses.
+_NEVER = ("data.", "start_from", "cache", "resources.", "search.", "decoding.method")
+_OF_ROUNDS = (
+    "policy.",
+    "reward.",
+    "schedule.generator_epochs",
+    "schedule.discriminator_epochs",
+    "schedule.turn_batches",
+)
+_IDLE: dict[Stage, tuple[str, ...]] = {
+    Stage.START: (*_OF_ROUNDS, "discriminator."),
+    Stage.PRETRAIN_G: (*_OF_ROUNDS, "discriminator."),
+    Stage.PRETRAIN_D: _OF_ROUNDS,
+    Stage.ADVERSARIAL: (),
+}
+
+
+class StageCache:
+    """Of the trials that need an entry, one trains it while the others wait on its lock."""
+
+    def __init__(self, job: Job, stops: Stops) -> None:
+        self._folder = Folder.at(job.config.cache) if job.config.cache else None
+        self._keys = dict(enumerate(epoch_keys(job), 1)) if self._folder else {}
+        epochs = enumerate(job.schedule.epochs, 1)
+        self._stops = [done for done, (stage, epoch) in epochs if (stage, epoch + 1) in stops]
+        self._lock: FileLock | None = None
+
+    def take_or_claim(self, done: int) -> dict[str, Any] | None:
+        """The furthest state past `done` epochs. With None, it is this trial's turn to train."""
+        if not self._folder or self._lock:
+            return None
+        if state := self._furthest(self._folder, done):
+            return state
+        if ahead := [stop for stop in self._stops if stop > done]:
+            self._lock = FileLock(f"{self._folder}/{self._keys[ahead[0]]}.lock", thread_local=False)
+            self._lock.acquire()  # the operating system frees the lock of a killed process
+            state = self._furthest(self._folder, done)
+        if state:
+            self.release()
+        return state
+
+    def offer(self, done: int, state: dict[str, Any]) -> None:
+        """Stores the state after `done` epochs, if that is what this trial claimed."""
+        if self._folder and self._lock and done in self._stops:
+            write_state(self._folder, f"{self._keys[done]}.pt", state)
+            self.release()
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+        self._lock = None
+
+    def _furthest(self, folder: Folder, done: int) -> dict[str, Any] | None:
+        """A damaged entry is passed over, and replaced once its epochs are trained again."""
+        for epochs in range(len(self._keys), done, -1):
+            if state := read_state(folder, f"{self._keys[epochs]}.pt"):
+                return state
+        return None
+
+
+def stops_of(config: Config, lengths: Mapping[str, Collection[int]]) -> Stops:
+    """Where each stage may end, given all values of the settings that a search varies."""
+    settings = settings_of(config)
+    return {(s, count) for s, key in COUNTS.items() for count in lengths.get(key, [settings[key]])}
+
+
+def epoch_keys(job: Job) -> list[str]:
+    """A key for the state after each epoch. It is a chain, so it covers the epochs before."""
+    settings, keys = settings_of(job.config), []
+    key = _digest(_code(), job.dataset.fingerprint, job.architecture, job.vocabulary.words)
+    if job.parent:
+        key = _digest(key, hashlib.sha256(job.parent.generator.weights).hexdigest())
+    for stage, epoch in job.schedule.epochs:
+        idle = (*_NEVER, *COUNTS.values(), *_IDLE[stage])
+        deciding = {name: value for name, value in settings.items() if not name.startswith(idle)}
+        if function := deciding.get("reward.function"):
+            deciding["its module"] = _source(function)
+        keys.append(key := _digest(key, stage, epoch, deciding))
+    return keys
+
+
+@cache
+def _code() -> str:
+    """Another rlcap may train otherwise."""
+    package, environment = Path(rlcap.__file__).parent, Path(rlcap_envs.__file__).parent
+    folders = [environment, *(package / name for name in ("metrics", "models", "rl", "training"))]
+    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+
+
+def _source(function: str) -> str:
+    find_function(function)
+    try:
+        return inspect.getsource(sys.modules[function.partition(":")[0]])
+    except (OSError, TypeError):
+        raise UserError(
+            f"The stage cache cannot tell when reward.function {function} changes, since its "
+            "module has no source file. Call it from a module that has one."
+        ) from None
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
