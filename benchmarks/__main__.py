@@ -1,31 +1,62 @@
 import json
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 
-from benchmarks.reward import reward
-from benchmarks.scoring import score
-
-BENCHMARKS = {"score": score, "reward": reward}
+# Each is a function of that name in this module, which is imported only if it runs.
+_HOMES = {
+    "rollouts": "kernels",
+    "pretrain": "kernels",
+    "policy_step": "kernels",
+    "beam": "kernels",
+    "encode": "encoding",
+    "ray": "actors",
+    "reward": "kernels",
+    "score": "scoring",
+    "startup": "startup",
+    "scale": "scale",
+    "search": "search",
+}
+_OF_THE_TABLE = list(_HOMES)[:6]
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.argument("names", nargs=-1, type=click.Choice(list(_HOMES)))
 @click.option(
     "--data",
     envvar="RLCAP_TEST_DATA",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of real captions. Without it, they are made up.",
+    type=_FOLDER,
+    help="The folder of real photos and captions. Without it, they are made up.",
 )
+@click.option("--prepared", type=_FOLDER, help="A dataset to use in place of Flickr8k.")
+@click.option("--sizes", is_flag=True, help="Also time other vocabularies, batches and float32.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-def main(names: tuple[str, ...], data: Path | None, as_json: bool) -> None:
-    """Run some benchmarks, or all of them."""
-    results = {name: BENCHMARKS[name](data) for name in names or BENCHMARKS}
+def main(
+    names: tuple[str, ...], data: Path | None, prepared: Path | None, sizes: bool, as_json: bool
+) -> None:
+    """Run some benchmarks, or all of them. A ratio above 1 is in rlcap's favour."""
+    from benchmarks.bench import SIZES, Bench, Size
+    from rlcap.models.hardware import tune_process
+
+    tune_process()  # for the baselines too
+    bench, results = Bench(data, prepared), dict[str, Any]()
+    for name in names or _HOMES:
+        benchmark = getattr(import_module(f"benchmarks.{_HOMES[name]}"), name)
+        results[name] = benchmark(bench, Size(whole=True))
+        _show(name, results[name], as_json)
+        for label, size in SIZES.items() if sizes and name in _OF_THE_TABLE else ():
+            if not (name == "encode" and size.words):
+                figures = results[name].setdefault("sizes", {})[label] = benchmark(bench, size)
+                _show(f"{name}, {label}", figures, as_json)
     if as_json:
         click.echo(json.dumps(results, indent=1))
-        return
-    for name, figures in results.items():
-        click.echo(f"{name}: " + ", ".join(f"{key} {value:.3g}" for key, value in figures.items()))
+
+
+def _show(name: str, figures: dict[str, float], as_progress: bool) -> None:
+    click.echo(f"{name}: " + ", ".join(f"{k} {v:.3g}" for k, v in figures.items()), err=as_progress)
 
 
 if __name__ == "__main__":

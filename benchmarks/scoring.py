@@ -10,6 +10,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.bench import Bench, Size
+
 IMAGES = 40_000
 REFERENCES = 5
 
@@ -46,9 +48,9 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 _RLCAP = ("-m", "rlcap", "score", "--json")
 
 
-def score(data: Path | None) -> dict[str, float]:
+def score(bench: Bench, size: Size) -> dict[str, float]:
     """Times, their ratio, rlcap's memory and its growth from a tenth of the images to all."""
-    images = _new_images(_human_images(data) if data else _invented_images())
+    images = _new_images(_human_images(bench.data) if bench.data else _invented_images())
     with TemporaryDirectory() as scratch:
         tenth = _write(images[: IMAGES // 10], Path(scratch, "tenth"))
         whole = _write(images, Path(scratch, "whole"))

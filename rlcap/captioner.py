@@ -57,15 +57,16 @@ class Captioner:
 
         With a `count`, an image comes once for each of its captions.
         """
-        for image, outcome in self._describe(images, batch_size, beam=beam, **decoding):
-            if isinstance(outcome, PhotoError):
-                yield image, outcome
-            else:
-                yield from ((image, caption) for caption in outcome)
+        return (
+            (image, each)
+            for image, outcome in self._describe(images, batch_size, beam=beam, **decoding)
+            for each in ([outcome] if isinstance(outcome, PhotoError) else outcome)
+        )
 
     def _describe(
         self, images: Photos, batch_size: int, **decoding: Any
     ) -> Iterator[tuple[Any, list[str] | PhotoError]]:
+        """Refuses wrong options at once, and does the work as it is asked for."""
         decoder = Decoder(*self._networks, self._model.decoding.changed(**decoding))
         if batch_size < 1:
             raise UserError("batch_size must be at least 1.")
@@ -73,10 +74,15 @@ class Captioner:
         photos: Any = images
         if single or isinstance(images, str) or not isinstance(images, Iterable):
             photos = [images]
-        for batch in load_batches(photos, self._encoder.size, batch_size):
-            found = []
-            if readable := [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]:
-                found = decoder.decode(self._encoder(torch.from_numpy(np.stack(readable))))
-            captions = map(self._model.vocabulary.decode, found)
-            for image, pixels in batch:
-                yield image, pixels if isinstance(pixels, PhotoError) else next(captions)
+        batches = load_batches(photos, self._encoder.size, batch_size)
+        return (pair for batch in batches for pair in self._describe_batch(decoder, batch))
+
+    def _describe_batch(
+        self, decoder: Decoder, batch: list[tuple[Any, np.ndarray | PhotoError]]
+    ) -> Iterator[tuple[Any, list[str] | PhotoError]]:
+        found = []
+        if readable := [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]:
+            found = decoder.decode(self._encoder(torch.from_numpy(np.stack(readable))))
+        captions = map(self._model.vocabulary.decode, found)
+        for image, pixels in batch:
+            yield image, pixels if isinstance(pixels, PhotoError) else next(captions)

@@ -127,9 +127,9 @@ class Policy(Section):
     """AdamW's weight decay."""
     likelihood_weight: NonNegativeFloat = 0.05
     """Weight of the likelihood of one human caption for each image, added to the policy's loss."""
-    max_lag: NonNegativeInt = 2
-    """How many batches old G's weights may be in the rollout actors. Above 0, the actors sample the
-    next batch and D trains while the learner updates, and D's weights are one turn old."""
+    max_lag: NonNegativeInt = 7
+    """How many batches old G's weights may be in the rollout actors. Above 0, they sample half as
+    many ahead and D trains while the learner updates, and D's weights are one turn old."""
 
     @model_validator(mode="after")
     def _has_others_to_compare_with(self) -> Self:

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,13 @@ from rlcap import UserError
 from rlcap.config import Config
 from rlcap.config_files import dump_config, load_config, parse_overrides
 from rlcap.config_reference import reference
-from rlcap.search_space import choose_trials
+from rlcap.search_space import choose_trials, read_space
 
 CLEAN = "seed: 3\npolicy:\n  learning_rate: 0.001\ndata:\n  source: Fotos/Küche\n"
+
+
+def trials_of(config, overrides=None):
+    return choose_trials(config, read_space(config, overrides or {}))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +71,7 @@ def test_named_configs_can_be_saved_and_search_every_epoch_count(name, tmp_path,
     config = load_config(name)
     Path("saved.yaml").write_text(dump_config(config))
     assert load_config("saved.yaml") == config
-    trials = choose_trials(config, {})
+    trials = trials_of(config)
     assert len({str(trial) for trial in trials}) == config.search.trials >= 4
     counts = [f"schedule.{name}" for name in type(config.schedule).model_fields if "epochs" in name]
     assert all(len({trial[key] for trial in trials}) > 1 for key in counts)
@@ -74,7 +79,7 @@ def test_named_configs_can_be_saved_and_search_every_epoch_count(name, tmp_path,
 
 def test_a_grid_has_every_combination_less_the_overridden_keys():
     space = {"seed": [1, 2], "policy.samples": [3, 4], "batch_size": [5, 6]}
-    trials = choose_trials(load_config({"search": {"space": space}}), {"policy": {"samples": 9}})
+    trials = trials_of(load_config({"search": {"space": space}}), {"policy": {"samples": 9}})
     assert trials == [{"seed": seed, "batch_size": size} for seed in (1, 2) for size in (5, 6)]
 
 
@@ -85,13 +90,32 @@ def test_a_grid_has_every_combination_less_the_overridden_keys():
         ({"seed": []}, "has no values"),
         ({"sed": [1]}, "Did you mean seed"),
         ({"batch_size": [8, 0]}, "batch_size is 0"),
+        ({"seed": {"low": 1, "top": 2}}, "neither a list nor a range"),
+        ({"seed": {"low": 2, "high": 1}}, "low below high"),
+        ({"seed": {"low": 0, "high": 9, "log": True}}, "above 0"),
+        ({"precision": {"low": "auto", "high": "float32"}}, "two numbers"),
+        ({"generator.dropout": {"low": 0, "high": 2}}, "dropout is 2"),
+        ({"generator.dropout": {"low": 0, "high": 0.5}}, "Set search.trials"),
         ({"data.encoder": ["vgg16"]}, "cannot differ"),
         ({key: list(range(2, 50)) for key in ("seed", "batch_size", "min_count")}, "at most"),
     ],
 )
 def test_a_wrong_search_space_is_refused(space, message):
     with pytest.raises(UserError, match=message):
-        choose_trials(load_config({"search": {"space": space}}), {})
+        trials_of(load_config({"search": {"space": space}}))
+
+
+def test_random_trials_cover_each_range_evenly():
+    space = {
+        "policy.learning_rate": {"low": "1e-5", "high": "1e-1", "log": True},
+        "batch_size": {"low": 2, "high": 12, "log": True},
+        "seed": {"low": 1, "high": 2},
+    }
+    trials = trials_of(load_config({"search": {"space": space, "trials": 8}}))
+    rates, sizes, seeds = (sorted(trial[key] for trial in trials) for key in space)
+    assert [int(2 * math.log10(rate) + 10) for rate in rates] == list(range(8))
+    assert len(set(sizes) & set(range(2, 13))) == 8
+    assert seeds == [1] * 4 + [2] * 4
 
 
 def test_the_reference_page_is_current():

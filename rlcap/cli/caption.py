@@ -45,10 +45,10 @@ def caption(
     from rlcap.models.hardware import tune_process
 
     tune_process()
-    captioner, broken = Captioner.load(model, device), []
+    outcomes, broken = Captioner.load(model, device).stream(chain([first], photos), **decoding), []
 
     def captioned() -> Iterator[tuple[str, str]]:
-        for photo, outcome in captioner.stream(chain([first], photos), **decoding):
+        for photo, outcome in outcomes:
             if isinstance(outcome, str):
                 yield str(photo), outcome
             else:

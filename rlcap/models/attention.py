@@ -39,7 +39,8 @@ class GridAttention(nn.Module):
         ranks = torch.arange(len(images), device=images.device)
         ranks -= torch.searchsorted(ascending, ascending)
         if not has_fixed_shapes(images.device):
-            most = round_size(int(ranks.max()) + 1)
+            most = int(ranks.max()) + 1
+            most = min(round_size(most), 1 << (most - 1).bit_length())
         seats = torch.empty_like(order).scatter_(0, order, ascending * most + ranks)
         queries = self.query(pad_rows(outputs))[: len(images)] / keys.shape[-1] ** 0.5
         grouped = queries.new_zeros(len(keys) * most, queries.shape[1]).index_copy_(

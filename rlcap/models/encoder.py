@@ -22,9 +22,9 @@ _DINOV2_SIZE = 224  # its own 518 px would cost seven times as much
 
 
 class Encoder:
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, precision: str = "auto") -> None:
         self.name = encoder_name(name)
-        self.device, self.dtype = device, compute_dtype(device)
+        self.device, self.dtype = device, compute_dtype(device, precision)
         network = _pretrained(self.name)
         self.size: int = network.pretrained_cfg["input_size"][-1]
         if "dinov2" in network.pretrained_cfg["architecture"]:

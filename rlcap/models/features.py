@@ -1,11 +1,13 @@
 """What the encoder says of an image, as the other models take it."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_SHARE_OF_A_GPU = 0.25  # of its free memory, since other actors and trials use the card too
 
 
 class Features(NamedTuple):
@@ -13,18 +15,23 @@ class Features(NamedTuple):
     grids: Tensor  # [B, N, C]
 
 
-@dataclass(frozen=True)
 class StoredFeatures:
-    """A dataset's features, which stay in their memory map until a batch asks for them."""
+    """A dataset's features. A GPU holds them all if it has room, and otherwise they stay in their
+    memory map, which the processes of a node share, until a batch asks for them.
+    """
 
-    vectors: np.ndarray  # [I, F]
-    grids: np.ndarray  # [I, N, C]
-    device: torch.device
-
-    def __len__(self) -> int:
-        return len(self.vectors)
+    def __init__(self, vectors: np.ndarray, grids: np.ndarray, device: torch.device) -> None:
+        self._arrays, self.device = (vectors, grids), device  # [I, F] and [I, N, C]
 
     def __getitem__(self, images: Tensor) -> Features:
+        if self._resident:
+            return Features(*(part[images.to(self.device)] for part in self._resident))
         rows = images.cpu().numpy()
-        vectors, grids = torch.from_numpy(self.vectors[rows]), torch.from_numpy(self.grids[rows])
-        return Features(vectors.to(self.device), grids.to(self.device))
+        return Features(*(torch.from_numpy(part[rows]).to(self.device) for part in self._arrays))
+
+    @cached_property
+    def _resident(self) -> list[Tensor]:
+        size = sum(part.nbytes for part in self._arrays)
+        if self.device.type != "cuda" or size > _SHARE_OF_A_GPU * torch.cuda.mem_get_info()[0]:
+            return []
+        return [torch.tensor(part, device=self.device) for part in self._arrays]

@@ -26,6 +26,8 @@ class Dropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not self.p:
             return values
+        if values.device.type != "cpu":
+            return super().forward(values)
         bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64, device=values.device)
         draws = bits.random_(-(2**63), None).view(torch.int16)[: values.numel()].view(values.shape)
         kept = draws >= int((self.p - 0.5) * 2**16)

@@ -18,9 +18,10 @@ from rlcap.rl.generator_trainer import GeneratorTrainer
 from rlcap.rl.losses import Samples
 from rlcap.training.algorithm_config import CaptionGANConfig
 from rlcap.training.crew import Crew
+from rlcap.training.feed import Feed, feed
 from rlcap.training.job import Job
 from rlcap.training.journal import Journal
-from rlcap.training.sampler import image_keys
+from rlcap.training.sampler import image_keys, keyed_images
 from rlcap.training.schedule import Stage
 from rlcap.training.stage_cache import StageCache
 from rlcap.training.weights import pack, unpack
@@ -41,9 +42,9 @@ class CaptionGAN(Algorithm):
             self.crew.publish_generator(self.journal.best_weights())
             self.train_discriminator(schedule.pretraining(epoch))
         elif stage == Stage.ADVERSARIAL:
-            self._begin_round(epoch)
+            sampled = self._begin_round(epoch)
             for turn in schedule.turns(epoch):
-                self.train_generator(turn.generator, schedule.policy_steps(epoch))  # step 4
+                self.train_generator(turn.generator, sampled)  # step 4
                 self.train_discriminator(turn.discriminator)  # steps 5 and 6
         self._await_discriminator()
         self.crew.work_side_by_side(False)
@@ -52,16 +53,10 @@ class CaptionGAN(Algorithm):
         for step in steps:
             self._log({"generator/likelihood_loss": self._update("likelihood", step)})
 
-    def train_generator(self, steps: range, whole_round: range) -> None:
-        """Where G's weights may lag, the actors sample the next batch during each update."""
+    def train_generator(self, steps: range, sampled: Feed) -> None:
         for step in steps:
-            if not self._sampling:
-                self._request_samples(step, step)
-            if self.job.config.policy.max_lag and step + 1 in whole_round:
-                self._request_samples(step + 1, step)
             with self._timer("rollouts"):
-                parts = ray.get(self._sampling.pop(0))
-            batch = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+                batch = next(sampled)
             samples = Samples(*(torch.from_numpy(batch[name]) for name in Samples._fields))
             loss = self._update("policy", step, samples)
             self._log({"generator/policy_loss": loss, "generator/reward": batch["rewards"].mean()})
@@ -78,30 +73,25 @@ class CaptionGAN(Algorithm):
             self.crew.publish_discriminator()
 
     def generate_negatives(self, steps: range) -> list[ray.ObjectRef]:
-        batches = self._batches["discriminator"]
-        images = np.concatenate([batches[step] for step in steps])
-        keys = np.concatenate([image_keys(batches.key(step), batches[step]) for step in steps])
-        return self.crew.roll_out("negatives", images=images, keys=keys)
+        return self.crew.roll_out(
+            "negatives", **keyed_images(self._batches["discriminator"], steps)
+        )
 
-    def _begin_round(self, epoch: int) -> None:
+    def _begin_round(self, epoch: int) -> Feed:
         """Every round starts from fresh weights, as a resumed one must."""
-        policy = self.job.config.policy
+        policy, trainer = self.job.config.policy, self.trainer
         if epoch == 0:
             best = unpack(self.journal.best_weights())
-            self.trainer.restart(best, policy.learning_rate, policy.weight_decay)
+            trainer.restart(best, policy.learning_rate, policy.weight_decay)
         self.crew.work_side_by_side(policy.max_lag > 0)
         self.crew.publish_discriminator()
-        self._published_at = -math.inf
 
-    def _request_samples(self, step: int, now: int) -> None:
-        """Has the batch of `step` sampled, while the learner is at step `now`."""
-        if step - self._published_at > self.job.config.policy.max_lag:
-            with self._timer("publishing"):
-                self.crew.publish_generator(pack(self.trainer.generator, now, self.trainer.dtype))
-            self._published_at = now
-        images, key = self._batches["policy"][step], self._batches["policy"].key(step)
-        keys = image_keys(key, images)
-        self._sampling.append(self.crew.roll_out("sample", images=images, keys=keys))
+        def request(steps: range, now: int) -> list[ray.ObjectRef]:
+            self.crew.publish_generator(pack(trainer.generator, now, trainer.dtype))
+            return self.crew.roll_out("sample", **keyed_images(self._batches["policy"], steps))
+
+        steps = self.job.schedule.policy_steps(epoch)
+        return feed(self._batches["policy"], steps, policy.max_lag, request, ray.get)
 
     def _update(self, stage: str, step: int, samples: Samples | None = None) -> float:
         images, key = self._batches[stage][step], self._batches[stage].key(step)
@@ -210,7 +200,6 @@ class CaptionGAN(Algorithm):
         self.reported = 0  # epochs
         self._cache = StageCache(self.job, self.config.stops)
         self._batches = {n: self.job.batches(n) for n in ("likelihood", "policy", "discriminator")}
-        self._sampling: list[list[ray.ObjectRef]] = []
         self._judging: ray.ObjectRef | None = None
         if checkpoint := self.journal.checkpoint():
             self._load(checkpoint)

@@ -7,6 +7,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from rlcap.models.features import StoredFeatures
 from rlcap.rl.generator_trainer import GeneratorTrainer
 from rlcap.rl.losses import Lesson
 from rlcap.training.job import Job
@@ -15,7 +16,9 @@ from rlcap.training.job import Job
 class GeneratorModule(TorchRLModule):
     """A batch has dataset rows, `images`, and the parts of a `Lesson` for them."""
 
+    # The learner sets these, once the module is on its device.
     trainer: GeneratorTrainer
+    features: StoredFeatures
     again = False
 
     def setup(self) -> None:
@@ -23,15 +26,15 @@ class GeneratorModule(TorchRLModule):
         self.generator = self.job.new_generator()
 
     def _forward_train(self, batch: Any, **kwargs: Any) -> dict[str, Tensor]:
-        features = self.job.features(batch["images"].device)[batch["images"]]
         lesson = Lesson(*(batch[name] for name in Lesson._fields))
-        return {"loss": self.trainer.loss(features, lesson, self.again)}
+        return {"loss": self.trainer.loss(self.features[batch["images"]], lesson, self.again)}
 
 
 class GeneratorLearner(TorchLearner):
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         self._own = module = self.module[module_id].unwrapped()
         self.trainer = module.trainer = module.job.new_trainer(module.generator)
+        module.features = module.job.features(self.device)
         self.register_optimizer(
             module_id=module_id, optimizer=self.trainer.optimizer, params=list(module.parameters())
         )

@@ -1,5 +1,6 @@
 """The work of a rollout actor: frozen copies of G and D, and what they make of a batch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from rlcap.models.chance import fold
 from rlcap.models.decoding import Decoder
 from rlcap.models.hardware import compute_dtype, freeze
 from rlcap.models.sampling import unpaid
+from rlcap.rl.corpus import Batches
 from rlcap.rl.estimators import advantages
 from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import Player, Rollouts
@@ -72,3 +74,11 @@ class Sampler:
 def image_keys(key: int, images: np.ndarray) -> np.ndarray:
     """A key for each image of a step's batch, whichever actor gets it."""
     return fold(key, torch.tensor(images)).numpy()
+
+
+def keyed_images(batches: Batches, steps: Sequence[int]) -> dict[str, np.ndarray]:
+    """The `images` and `keys` of some steps' batches, end to end."""
+    return {
+        "images": np.concatenate([batches[step] for step in steps]),
+        "keys": np.concatenate([image_keys(batches.key(step), batches[step]) for step in steps]),
+    }

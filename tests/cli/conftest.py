@@ -18,3 +18,13 @@ def run(tiny_file, tmp_path_factory):
     done = python("-m", "rlcap", "train", tiny_file, "--out", folder)
     assert done.returncode == 0, done.stderr
     return folder
+
+
+@pytest.fixture(scope="session")
+def search(tiny_file, tmp_path_factory):
+    """A finished `rlcap tune` of four trials that have much in common."""
+    folder = tmp_path_factory.mktemp("a search")
+    space = "{schedule.generator_pretrain_epochs: [8, 1], policy.learning_rate: [0.002, 1.0e-6]}"
+    done = python("-m", "rlcap.tune", tiny_file, f"search.space={space}", "--out", folder)
+    assert done.returncode == 0, done.stderr
+    return folder

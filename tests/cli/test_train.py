@@ -26,8 +26,10 @@ def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file)
         ("pretrained", {"pre-train G"}),
     ):
         best = max(record["val/CIDEr"] for record in history if record["stage"] in stages)
-        assert rlcap.evaluate(run / name, scene_data, split="val")["CIDEr"] == pytest.approx(best)
-        assert {file.name for file in (run / name).iterdir()} == {"model.json", "model.safetensors"}
+        scores = rlcap.evaluate(run / name, scene_data, split="val", method="beam")
+        assert scores["CIDEr"] == pytest.approx(best)
+        files = {"model.json", "model.safetensors", "discriminator.safetensors"}
+        assert {file.name for file in (run / name).iterdir()} == files
         assert str(scene_data) not in (run / name / "model.json").read_text()
     assert best > history[0]["val/CIDEr"] + 0.5
     assert load_config(run / "best.yaml") == load_config(tiny_file)
@@ -77,8 +79,8 @@ def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, 
     old, new = (json.loads((each / "model/model.json").read_text()) for each in (run, out))
     assert new["vocabulary"] == [*old["vocabulary"], "behold"]
     assert new["generator"]["hidden"] == 32
-    start, trained = json.loads((out / "history.json").read_text())
-    before = rlcap.evaluate(run / "model", data, split="val")["CIDEr"]
+    start, trained, *_ = json.loads((out / "history.json").read_text())
+    before = rlcap.evaluate(run / "model", data, split="val", method="beam")["CIDEr"]
     assert start["val/CIDEr"] == pytest.approx(before)
     from_scratch = json.loads((run / "history.json").read_text())[0]
     assert trained["generator/likelihood_loss"] < 0.8 * from_scratch["generator/likelihood_loss"]
@@ -95,6 +97,7 @@ def test_mistakes_end_with_status_2_and_change_nothing(run, tiny_file, scene_pho
         ([tiny_file, "--out", tmp_path], "holds other files"),
         ([tiny_file, "--out", new, "--data", scene_photos], "not an rlcap dataset"),
         ([tiny_file, "--out", new, "min_count=9999"], "Lower min_count"),
+        ([tiny_file, "--out", new, "reward.function=absent:f"], "cannot be imported"),
         (["--out", new], "Give --data"),
         (["quik", "--out", new], "coco, flickr8k, paper, quick"),
         (["quick", "--out", "s3://bucket/run"], "is a URL"),
@@ -120,3 +123,39 @@ def test_the_coco_config_runs_on_cocos_layout(shared_data, tmp_path):
     assert all(isinstance(entry["image_id"], int) for entry in json.loads(results.read_text()))
     official = rlcap.score(results, source / "annotations/captions_val2017.json")
     assert (scores["CIDEr"], scores["images"]) == (pytest.approx(official["CIDEr"]), 25)
+
+
+def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def short(captions, photos):\n"
+        "    assert all(photo.path.endswith(photo.id) and photo.references for photo in photos)\n"
+        "    return [-len(caption.split()) for caption in captions]\n"
+    )
+    settings = [
+        "reward={function: mine:short, discriminator: 0, cider: 0}",
+        "schedule={generator_pretrain_epochs: 3, generator_epochs: 3}",
+        "policy.learning_rate=0.01",
+    ]
+    # Isolated mode leaves the working directory off the path, as the `rlcap` script does.
+    done = python("-I", "-m", "rlcap", "train", tiny_file, "--out", "run", *settings, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    history = json.loads((tmp_path / "run/history.json").read_text())
+    assert history[-1]["val/mean_length"] < history[2]["val/mean_length"] - 3
+
+
+def test_the_papers_experiment_scores_both_arms_from_one_generator(tiny_file, tmp_path):
+    short = ["schedule={generator_pretrain_epochs: 3, epoch_images: 16}", "--epochs", "3,1"]
+    done = python("-m", "rlcap", "experiment", tiny_file, "--out", tmp_path, *short)
+    assert done.returncode == 0, done.stderr
+    start, *rows = json.loads((tmp_path / "result.json").read_text())["table"]
+    for arm, name, stage in (
+        ("likelihood", "CNN+RNN", "pre-train G"),
+        ("gan", "GAN", "adversarial"),
+    ):
+        first, *history = json.loads((tmp_path / arm / "history.json").read_text())
+        scores = [record["val/CIDEr"] for record in history if record["stage"] == stage]
+        assert first["val/CIDEr"] == start["CIDEr"]
+        found = {row["epochs"]: row["CIDEr"] for row in rows if row["model"] == name}
+        assert (found, len(scores)) == ({1: scores[0], 3: scores[2]}, 3)
+        assert f"{scores[2]:.3f}" in done.stdout
+    assert (tmp_path / "report.html").read_text().count("<figure>") == 8

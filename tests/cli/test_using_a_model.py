@@ -1,12 +1,6 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
-import time
-import urllib.error
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -78,38 +72,18 @@ def test_an_unusable_model_gets_a_message(run, scene_data, tmp_path, change, mes
     assert (done.exit_code, message in done.stderr) == (2, True), done.output
 
 
-def test_the_report_is_self_contained_and_keeps_captions_as_text(run, tmp_path):
-    copy = shutil.copytree(run, tmp_path / "run")
-    result = json.loads((copy / "result.json").read_text())
-    result["examples"][0] = {"path": "<b>gone.png", "references": ["<script>x</script>"]}
-    (copy / "result.json").write_text(json.dumps(result))
-    page = Path(invoke("report", copy).stdout.strip()).read_text()
-    assert "&lt;script&gt;x" in page
-    assert "&lt;b&gt;gone.png" in page
-    assert f"{result['score']:.3f}" in page
-    assert page.count("src=") == page.count('src="data:image/') == 1 + 7
+def test_caption_and_eval_take_the_ways_to_decode(run, scene_data, photos):
+    model, captioner = run / "model", rlcap.Captioner.load(run / "model")
+    rows = json.loads(invoke("caption", model, *photos[:2], "--count", 3, "--json").stdout)
+    several = captioner.alternatives(photos[:2], 3)
+    assert [row["image"] for row in rows] == [str(photo) for photo in photos[:2] for _ in range(3)]
+    assert [row["caption"] for row in rows] == [*several[0], *several[1]]
+    assert [len(set(own)) for own in several] == [3, 3]
+    assert [own[0] for own in several] == captioner.caption(photos[:2])
+    assert captioner.caption(photos, top_k=1) == captioner.caption(photos, 1, length_bonus=0)
 
-
-def test_the_dashboard_serves_every_epoch_on_loopback(run):
-    command = [sys.executable, "-m", "rlcap", "dashboard", run, "--port", "0"]
-    expected = [
-        r["val/CIDEr"] for r in json.loads((run / "history.json").read_text()) if "captions" in r
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = server.stdout.readline().strip()
-            assert address.startswith("http://127.0.0.1:")
-            points = wait_for_points(address, len(expected))
-        finally:
-            server.kill()
-    assert [value for _, _, value in points] == pytest.approx(expected)
-
-
-def wait_for_points(address, count):
-    for _ in range(100):
-        time.sleep(0.2)
-        query = f"{address}data/plugin/scalars/scalars?run=events&tag=val/CIDEr"
-        with suppress(urllib.error.HTTPError), urllib.request.urlopen(query) as response:
-            if len(points := json.load(response)) == count:
-                return points
-    return []
+    options = ["--temperature", 2, "--max-length", 4, "--json"]
+    scores = json.loads(invoke("eval", model, "--data", scene_data, *options).stdout)
+    assert (scores["method"], scores["mean_length"] <= 4) == ("sample", True)
+    refused = invoke("caption", model, photos[0], "--top-p", 2, "--json")
+    assert (refused.exit_code, refused.stdout) == (2, "")

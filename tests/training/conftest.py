@@ -1,27 +1,35 @@
-from contextlib import contextmanager
-
 import pytest
 
 from rlcap.storage import Folder
 from rlcap.training.algorithm import CaptionGAN
 from rlcap.training.algorithm_config import algorithm_options
 from rlcap.training.resources import cluster_nodes, plan_resources
+from rlcap.training.stage_cache import stops_of
 from rlcap.training.startup import ray_session
 
 
 @pytest.fixture(scope="module")
 def algorithm(tiny, tmp_path_factory):
-    """Builds the tiny config's Algorithm for the length of a block, on a Ray of this module's."""
+    """Gives the tiny config's Algorithm, on a Ray of this module's.
 
-    @contextmanager
-    def build(overrides=None, folder=None):
+    As in a search, each one takes over the processes of the last, unless it needs other resources.
+    """
+    last = []
+
+    def build(overrides=None, folder=None, lengths=None):
         config, folder = tiny(overrides), folder or tmp_path_factory.mktemp("run")
         plan = plan_resources(config.resources, cluster_nodes())
-        built = CaptionGAN(algorithm_options(config, plan, Folder.at(folder)))
-        try:
-            yield built
-        finally:
-            built.stop()
+        options = algorithm_options(
+            config, plan, Folder.at(folder), (), stops_of(config, lengths or {})
+        )
+        if last and last[0].config.plan != plan:
+            last.pop().stop()
+        if last:
+            assert last[0].reset(options)
+        else:
+            last.append(CaptionGAN(options))
+        return last[0]
 
     with ray_session():
         yield build
+        last[0].stop()

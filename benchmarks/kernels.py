@@ -1,0 +1,164 @@
+"""rlcap's kernels against the baselines, with the same weights, batches and threads."""
+
+import copy
+import itertools
+import time
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.baselines import captioning, seqgan
+from benchmarks.baselines.cider import DictionaryCider
+from benchmarks.bench import Bench, Size
+from benchmarks.timing import Work, count_flops, race, seconds, share_of_peak
+from rlcap.data.vocabulary import END
+from rlcap.metrics.cider import CiderReward
+from rlcap.models.captions import real_positions
+from rlcap.models.chance import fold
+from rlcap.models.decoding import Decoder, Decoding
+from rlcap.models.discriminator import Discriminator
+from rlcap.models.hardware import freeze
+from rlcap.rl.estimators import advantages
+from rlcap.rl.losses import Samples, lesson
+from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
+from rlcap.rl.rollouts import Player, Rollouts
+
+Figures = dict[str, float]
+
+_SEQGAN_FILTERS = {1: 100, 2: 200, 3: 200, 4: 200, 5: 200, 15: 160, 20: 160}
+_SEQGAN_FILTERS |= dict.fromkeys(range(6, 11), 100)
+_COMPLETIONS, _SAMPLES, _BEAM = 16, 5, 3
+_WARM_UP = 30  # batches, in which a CPU compiles the shapes that it will meet
+
+
+def rollouts(bench: Bench, size: Size) -> Figures:
+    """Token values for 64 captions x 16 completions, with SeqGAN's D."""
+    plain, device = bench.generator(size).eval(), bench.device
+    sizes = {"embedding": 64, "filters": _SEQGAN_FILTERS, "dropout": 0.25, "sees_image": False}
+    plain_judge = Discriminator(len(plain.word_bias), 0, **sizes).to(device).eval()
+    generator, judge = (
+        freeze(copy.deepcopy(model), device, bench.dtype(size)) for model in (plain, plain_judge)
+    )
+    player, batches = Player(generator), bench.batches(int(64 * size.scale), 5)
+
+    def roll_out(images: Tensor) -> Rollouts:
+        features = bench.features[images]
+        reward = weighted_sum([(1, discriminator_reward(judge, features.vectors))])
+        return player.roll_out(features, reward, fold(0, images).to(device), 1)
+
+    def ours(images: Tensor) -> None:
+        roll_out(images).prefix_values(_COMPLETIONS)
+
+    # The baseline repeats the same work for each completion, so one of them stands for all.
+    completions = _COMPLETIONS if size.whole else 1
+    vectors, captions = bench.features[batches[0]].vectors, roll_out(batches[0]).captions[:, 0]
+    length = real_positions(captions).sum(dim=1).float().mean().item()
+    theirs = seconds(
+        lambda _: seqgan.token_values(plain, plain_judge, vectors, captions, completions)
+    )
+    theirs *= _COMPLETIONS / completions
+    own = fmean([seconds(ours, images) for images in batches][2:])
+    figures = {"ratio": theirs / own, "seconds": own, "baseline_seconds": theirs, "tokens": length}
+    return figures | _share(bench, size, ours, batches[2:], 3 * own)
+
+
+def pretrain(bench: Bench, size: Size) -> Figures:
+    """One likelihood epoch, in batches of 32 images with all their captions."""
+    trainer, plain = bench.trainer(bench.generator(size), size, 1e-3), bench.generator(size)
+    optimizer = torch.optim.Adam(plain.parameters(), 1e-3)
+
+    def ours(images: Tensor) -> None:
+        trainer.update(bench.features[images], lesson(bench.corpus.every(images), None))
+
+    def baseline(images: Tensor) -> None:
+        captions = bench.corpus.every(images).captions.to(bench.device)
+        loss = captioning.likelihood_loss(plain, bench.features[images].vectors, captions)
+        captioning.update(plain, optimizer, loss)
+
+    return _race(bench, size, ours, baseline, 32, None if size.whole else 8)
+
+
+def policy_step(bench: Bench, size: Size) -> Figures:
+    """Updates on 32 images x 5 samples, paid by CIDEr-D. `reward_share` is its part of ours."""
+    trainer, plain = bench.trainer(bench.generator(size), size, 1e-4), bench.generator(size)
+    player = Player(freeze(bench.generator(size), bench.device, bench.dtype(size)))
+    optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
+    tokens, starts, firsts = bench.dataset.training_tokens()
+    cider, paying = CiderReward(tokens, starts, firsts), []
+    ended = [[*caption.tolist(), END] for caption in np.split(tokens, starts[1:-1])]
+    plain_cider = DictionaryCider([ended[a:b] for a, b in itertools.pairwise(firsts)])
+
+    def ours(images: Tensor) -> None:
+        features, reward = bench.features[images], cider_reward(cider, images.numpy())
+        player.generator.load_state_dict(trainer.generator.state_dict())
+        keys = fold(trainer.updates, images).to(bench.device)
+        played = player.roll_out(features, weighted_sum([(1, reward)]), keys, _SAMPLES)
+        captions, started = played.captions.cpu(), time.perf_counter()
+        rewards = played.rewards()
+        paying.append(time.perf_counter() - started)
+        credit = advantages("leave_one_out", played, rewards, 0).cpu()
+        trainer.update(features, lesson(None, Samples(captions, credit)))
+
+    def baseline(images: Tensor) -> None:
+        vectors = bench.features[images].vectors
+        loss = captioning.policy_loss(plain, vectors, images.tolist(), plain_cider, _SAMPLES)
+        captioning.update(plain, optimizer, loss)
+
+    steps = 30 if size.whole else 6
+    figures = _race(bench, size, ours, baseline, 32, steps)
+    first = _warm_up(size)
+    return figures | {"reward_share": sum(paying[first : first + steps]) / figures["seconds"]}
+
+
+def reward(bench: Bench, size: Size) -> Figures:
+    """`ratio` is the time of a policy step over that of its CIDEr-D reward."""
+    share = policy_step(bench, Size(size.words, size.scale, size.precision))["reward_share"]
+    return {"ratio": 1 / share, "reward_share": share}
+
+
+def beam(bench: Bench, size: Size) -> Figures:
+    """1,000 images with a beam of 3, in batches of 250."""
+    plain = bench.generator(size).eval()
+    generator = freeze(bench.generator(size), bench.device, bench.dtype(size))
+    decoder = Decoder(generator, None, Decoding(beam=_BEAM))
+
+    def ours(images: Tensor) -> None:
+        decoder.decode(bench.features[images])
+
+    def baseline(images: Tensor) -> None:
+        captioning.beam_search(plain, bench.features[images].vectors, _BEAM)
+
+    return _race(bench, size, ours, baseline, 250, 4 if size.whole else 1, warm_up=2)
+
+
+def _race(
+    bench: Bench,
+    size: Size,
+    ours: Work,
+    baseline: Work,
+    images: int,
+    batches: int | None,
+    warm_up: int | None = None,
+) -> Figures:
+    timed = bench.batches(int(images * size.scale), batches)
+    first = bench.batches(int(images * size.scale), warm_up or _warm_up(size), "warm-up")
+    figures = race(ours, baseline, first, timed)
+    sample = timed[:4]
+    elapsed = figures["seconds"] * len(sample) / len(timed)
+    return figures | {"batches": len(timed)} | _share(bench, size, ours, sample, elapsed)
+
+
+def _warm_up(size: Size) -> int:
+    return _WARM_UP if size.whole else _WARM_UP // 3
+
+
+def _share(
+    bench: Bench, size: Size, work: Work, items: Sequence[Tensor], elapsed: float
+) -> Figures:
+    if bench.device.type != "cpu" or not size.whole:
+        return {}
+    flops = sum(count_flops(work, item) for item in items)
+    return {"share_of_peak": share_of_peak(flops, elapsed, bench.device, bench.dtype(size))}

@@ -1,0 +1,71 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rlcap
+from rlcap.config_files import fields, settings_of
+from rlcap.training.job import Job
+from rlcap.training.stage_cache import StageCache, epoch_keys, stops_of
+
+# The first of the tiny run's epochs that a setting changes: 2 of G, 1 of D, and 2 rounds.
+FIRST_CHANGED = {"discriminator": 2, "policy": 3, "reward": 3}
+FIRST_CHANGED |= {f"schedule.{n}": 3 for n in ("generator_epochs", "discriminator_epochs")}
+FIRST_CHANGED |= {"schedule.turn_batches": 3, "decoding.method": 5, "resources": 5, "search": 5}
+FIRST_CHANGED |= {"schedule.generator_pretrain_epochs": 2, "schedule.adversarial_epochs": 5}
+FIRST_CHANGED |= {"schedule.discriminator_pretrain_epochs": 3}
+OTHER_VALUES = {
+    "precision": "float32",
+    "discriminator.filters": {2: 8},
+    "discriminator.max_accuracy": 0.9,
+    "policy.estimator": "ppo",
+    "reward.function": "json:loads",
+    "validation.metric": "Bleu_4",
+    "decoding.method": "beam",
+    "search.space": {"seed": [1]},
+    "search.method": "grid",
+}
+
+
+@pytest.mark.parametrize(
+    "key", [key for key, _ in fields() if not key.startswith(("data.", "start_from", "cache"))]
+)
+def test_a_setting_misses_the_cache_from_the_first_epoch_that_it_decides(tiny, key):
+    value = settings_of(tiny())[key]
+    other = OTHER_VALUES.get(key) or (not value if isinstance(value, bool) else 2 * (value or 1))
+    before, after = (epoch_keys(Job(tiny(change))) for change in ({}, {key: other}))
+    shared = FIRST_CHANGED.get(key, FIRST_CHANGED.get(key.partition(".")[0], 0))
+    assert set(before) & set(after) == set(before[:shared])
+
+
+def test_other_data_miss_the_cache_and_a_moved_dataset_does_not(tiny, scene_photos, tmp_path):
+    table = (scene_photos / "captions.csv").read_text()
+    keys = []
+    for name, text in (("moved", table), ("edited", table.replace("large", "big", 1))):
+        (tmp_path / f"{name}.csv").write_text(text)
+        options = {"images": scene_photos, "encoder": "resnet18.a1_in1k"}
+        rlcap.prepare(tmp_path / f"{name}.csv", tmp_path / name, **options)
+        keys.append(epoch_keys(Job(tiny({"data.path": str(tmp_path / name)}))))
+    assert keys[0] == epoch_keys(Job(tiny()))
+    assert not set(keys[0]) & set(keys[1])
+
+
+def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_replaced(
+    tiny, tmp_path
+):
+    config = tiny({"cache": str(tmp_path)})
+    first, second = (StageCache(Job(config), stops_of(config, {})) for _ in range(2))
+    assert first.take_or_claim(0) is None
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(second.take_or_claim, 0)
+        first.offer(1, {"epochs": 1})
+        threading.Event().wait(0.2)
+        assert not waiting.done()
+        first.offer(2, {"epochs": 2})
+        assert waiting.result(10) == {"epochs": 2}
+
+    [entry] = tmp_path.glob("*.pt")
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert second.take_or_claim(0) is None
+    second.offer(2, {"epochs": "again"})
+    assert first.take_or_claim(0) == {"epochs": "again"}
