@@ -44,7 +44,7 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
     job, device, threads = Job(load_config(settings)), bench.device, torch.get_num_threads()
     trainer, sampler = job.new_trainer(job.new_generator().to(device)), Sampler(job, device)
     policy, features, judge = job.config.policy, job.features(device), DiscriminatorActor()
-    trainer.restart(trainer.generator.state_dict(), policy.learning_rate, policy.weight_decay)
+    trainer.restart(trainer.generator.state_dict(), *job.rates("policy"))
     judge.start(job.config, device)
     of_g, of_d = job.batches("policy"), job.batches("discriminator")
 

@@ -96,8 +96,8 @@ class Discriminator(Section):
     """Whether D also judges the match with the image, learning from mismatched pairs."""
     learning_rate: PositiveFloat = 2e-3
     """AdamW's rate."""
-    weight_decay: NonNegativeFloat = 0.1
-    """AdamW's weight decay."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's weight decay. With null, 0.1, and less in proportion above 200 batches an epoch."""
     max_accuracy: float | None = Field(default=0.8, gt=0.5, le=1)
     """D skips a batch of human and generated captions that it already tells apart better than
     this. With null, it never does."""
@@ -106,8 +106,8 @@ class Discriminator(Section):
 class Pretraining(Section):
     learning_rate: PositiveFloat = 3e-3
     """AdamW's rate. It is constant, so a shorter pre-training is a prefix of a longer one."""
-    weight_decay: NonNegativeFloat = 0.3
-    """AdamW's weight decay."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's weight decay. With null, 0.3, and less in proportion above 200 batches an epoch."""
 
 
 class Policy(Section):
@@ -123,8 +123,8 @@ class Policy(Section):
     """Updates on each batch of samples, for `ppo`."""
     learning_rate: PositiveFloat = 5e-4
     """AdamW's rate."""
-    weight_decay: NonNegativeFloat = 0.1
-    """AdamW's weight decay."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's weight decay. With null, 0.1, and less in proportion above 200 batches an epoch."""
     likelihood_weight: NonNegativeFloat = 0.05
     """Weight of the likelihood of one human caption for each image, added to the policy's loss."""
     max_lag: NonNegativeInt = 7

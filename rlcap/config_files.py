@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from rlcap.config import Config, Section
 from rlcap.errors import UserError
+from rlcap.runs import Origin
 from rlcap.storage import PathLike
 
 ConfigLike = Config | Mapping[str, Any] | PathLike | None
@@ -42,13 +43,15 @@ def load_config(config: ConfigLike = None, overrides: Mapping[str, Any] | None =
         raise UserError(f"In {origin}: " + "; ".join(map(_explain, error.errors()))) from None
 
 
-def given_keys(config: ConfigLike, overrides: Mapping[str, Any]) -> set[str]:
-    """The settings of a valid config that the user chose. A named config's are rlcap's."""
+def origin_of(config: ConfigLike, overrides: Mapping[str, Any]) -> Origin:
+    """Who chose the settings of a valid config."""
+    named = None
     if isinstance(config, Config):
-        return set(settings_of(config))
-    if config is not None and not isinstance(config, Mapping):
-        config = _read(config) if Path(config).is_file() else None
-    return {key for part in (config or {}, overrides) for key, _ in flatten(part, "the config")}
+        config = config.model_dump()
+    elif config is not None and not isinstance(config, Mapping):
+        named, config = (None, _read(config)) if Path(config).is_file() else (str(config), None)
+    given = {key for part in (config or {}, overrides) for key, _ in flatten(part, "the config")}
+    return Origin(named, given)
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

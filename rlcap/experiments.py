@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rlcap.config import Config
-from rlcap.config_files import ConfigLike, dump_config, given_keys, load_config, settings_of
+from rlcap.config_files import ConfigLike, dump_config, load_config, origin_of, settings_of
 from rlcap.console import say
 from rlcap.data.store import TABLE
 from rlcap.errors import UserError
@@ -20,6 +20,7 @@ from rlcap.runs import (
     REPORT,
     RESULT,
     RUN,
+    Origin,
     check_same,
     is_finished,
     settings_to_keep,
@@ -47,9 +48,9 @@ def train(
 ) -> dict[str, Any]:
     """Trains one schedule, or resumes it. Returns what `result.json` holds."""
     run = Folder.at(out)
-    settings, given = _settings(run, config, overrides or {}, data)
+    settings, origin = _settings(run, config, overrides or {}, data)
     identity = {"command": "train", "trials": [{}]}
-    with _open_run(run, settings, identity, given, 1, None, dashboard) as (settings, plan):
+    with _open_run(run, settings, identity, origin, 1, None, dashboard) as (settings, plan):
         if plan:
             from rlcap.training.single import run_single  # RLlib takes seconds to import
 
@@ -69,13 +70,16 @@ def search(
 ) -> dict[str, Any]:
     """Searches a config's space, or resumes. Returns the best trial's result, and `trials`."""
     run = Folder.at(out)
-    settings, given = _settings(run, config, overrides or {}, data)
+    settings, origin = _settings(run, config, overrides or {}, data)
     space, limits = read_space(settings, overrides or {}), settings.search
     count = count_trials(settings, space)
     choices = None if limits.method == "optuna" else choose_trials(settings, space)
     identity = {"command": "tune", "trials": choices or f"{count} by Optuna from {space}"}
     at_once = min(count, limits.concurrent or count)
-    with _open_run(run, settings, identity, given, at_once, address, dashboard) as (settings, plan):
+    with _open_run(run, settings, identity, origin, at_once, address, dashboard) as (
+        settings,
+        plan,
+    ):
         if plan:
             from rlcap.training.trials import run_trials
 
@@ -92,13 +96,17 @@ def search(
 
 def _settings(
     run: Folder, config: ConfigLike, overrides: Mapping[str, Any], data: PathLike | None
-) -> tuple[Config, set[str]]:
-    """The config that the run goes on with, and the keys in it that the user chose."""
-    settings, given = load_config(config, overrides), given_keys(config, overrides)
+) -> tuple[Config, Origin]:
+    """The config that the run goes on with, and who chose its values."""
+    settings, origin = load_config(config, overrides), origin_of(config, overrides)
     if run.has(RUN.manifest):
-        kept, keys = settings_to_keep(run.read_manifest(RUN), given), settings_of(settings)
-        settings = load_config(settings, {key: kept[key] for key in kept.keys() & keys.keys()})
-    return with_data(settings, data), given
+        stored = settings_to_keep(run.read_manifest(RUN), origin)
+        if kept := {
+            k: stored[k] for k, v in settings_of(settings).items() if stored.get(k, v) != v
+        }:
+            say(f"Keeping what this run began with: {', '.join(f'{k}={kept[k]}' for k in kept)}.")
+            settings = load_config(settings, kept)
+    return with_data(settings, data), origin
 
 
 def with_data(config: Config, data: PathLike | None) -> Config:
@@ -120,7 +128,7 @@ def _open_run(
     run: Folder,
     config: Config,
     identity: dict[str, Any],
-    given: set[str],
+    origin: Origin,
     at_once: int,
     address: str | None,
     dashboard: bool,
@@ -146,9 +154,7 @@ def _open_run(
         check_same(run, manifest, identity)
         if plan:
             say("\n".join(job.notices()))
-            run.write_manifest(
-                RUN, identity | {"given": sorted({*given, *manifest.get("given", ())})}
-            )
+            run.write_manifest(RUN, identity | origin.after(manifest))
         yield config, plan
         if plan or not run.has(REPORT):
             write_report(run.path)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlcap.config_files import ConfigLike, load_config
+from rlcap.config_files import ConfigLike, flatten, load_config
 from rlcap.console import say
 from rlcap.errors import UserError
 from rlcap.experiments import train, with_data, with_own_data
@@ -46,9 +46,12 @@ def experiment(
     with folder.claim(EXPERIMENT):
         if not settings.data.path:
             settings = with_own_data(settings, folder, started=start.has(RUN.manifest))
+        given = dict(flatten(overrides or {}, "the overrides"))
         for number, (name, changes) in enumerate(runs.items(), 1):
             say(f"Run {number} of {len(runs)}: {name}")
-            train(settings, out=(folder / name).path, overrides=changes)
+            train(
+                config, out=(folder / name).path, data=settings.data.path, overrides=given | changes
+            )
         arms = {"CNN+RNN": _epochs_of(folder / "likelihood"), "GAN": _epochs_of(folder / "gan")}
         begun = start.read_json(RESULT)
         result = _result(begun, arms, marks)

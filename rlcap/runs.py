@@ -1,7 +1,6 @@
 """The run folder: what `train` and `tune` leave in it, and what a resumed command must match."""
 
-from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlcap.errors import UserError
 from rlcap.storage import Folder, Kind
@@ -28,15 +27,29 @@ _IN_VERSION_1 = {
 }
 
 
-def settings_to_keep(manifest: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
+class Origin(NamedTuple):
+    named: str | None
+    """The config of rlcap's own that the settings start from, if any."""
+    given: set[str]
+    """The keys whose values the user chose."""
+
+    def after(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """What a manifest says of its origin, once this command has resumed its run."""
+        given = sorted({*self.given, *manifest.get("given", ())})
+        return {"named": manifest.get("named", self.named), "given": given}
+
+
+def settings_to_keep(manifest: dict[str, Any], origin: Origin) -> dict[str, Any]:
     """What a run began with, where the user chose no value then or now.
 
     Defaults and the named configs change between releases, and a run keeps those that it had.
     """
-    if "command" not in manifest:
+    together = origin.after(manifest)
+    if "command" not in manifest or together["named"] != origin.named:
         return {}
     stored = _IN_VERSION_1 | manifest if manifest["format_version"] == 1 else manifest
-    return {k: v for k, v in stored.items() if k not in {*given, *manifest.get("given", ())}}
+    chosen = {key for key in stored if key in together["given"] or key.startswith("data.")}
+    return {key: stored[key] for key in stored.keys() - chosen}
 
 
 def check_same(folder: Folder, stored: dict[str, Any], given: dict[str, Any]) -> None:

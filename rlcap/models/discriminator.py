@@ -56,8 +56,9 @@ class Discriminator(nn.Module):
         windows = F.pad(captions, (widest - 1, 0), value=blank).unfold(1, widest, 1)
         words = F.pad(self.embedding.weight, (0, 0, 0, 1))
         words = words.index_select(0, windows[tree.rows, tree.positions].flatten())
-        words = words.view(len(tree.rows), -1)  # [Q, widest * E]
-        responses = torch.cat([bank(words[:, -bank.in_features :]) for bank in self.filters], dim=1)
+        words = words.view(len(tree.rows), widest, -1)
+        banks = zip(self.widths, self.filters, strict=True)
+        responses = torch.cat([bank(words[:, -w:].flatten(1)) for w, bank in banks], dim=1)
 
         sizes = [level.stop - level.start for level in tree.levels]
         *peaks, _ = responses.split([*sizes, len(responses) - sum(sizes)])

@@ -88,8 +88,8 @@ class Generator(nn.Module):
 
         pictures, first, memory = self._look(features)
         outputs = self._words(previous).to(pictures.dtype) + pictures.index_select(0, images)
-        for (of_input, of_hidden, *biases), state in zip(self._layers(), first, strict=True):
-            gates = F.linear(self.dropout(outputs), of_input, sum(biases))
+        for (of_input, of_hidden, bias), state in zip(self._layers(), first, strict=True):
+            gates = F.linear(self.dropout(outputs), of_input, bias)
             outputs = run_lstm(gates, state.index_select(1, roots), of_hidden, tree)
         logits = self._logits(memory, images, outputs, each * length)
 
@@ -101,8 +101,8 @@ class Generator(nn.Module):
 
     def see(self, features: Features) -> Context:
         pictures, first, memory = self._look(features)
-        of_input, _, *biases = self._layers()[0]
-        return Context(F.linear(pictures, of_input, sum(biases)), first, memory)
+        of_input, _, bias = self._layers()[0]
+        return Context(F.linear(pictures, of_input, bias), first, memory)
 
     @torch.no_grad()
     def step(
@@ -113,9 +113,9 @@ class Generator(nn.Module):
         `images` [R] gives each row's place in `context`, and no image has over `most` rows.
         """
         new_state = torch.empty_like(state)
-        for layer, (of_input, of_hidden, *biases) in enumerate(self._layers()):
+        for layer, (of_input, of_hidden, bias) in enumerate(self._layers()):
             if layer:
-                gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, sum(biases))
+                gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, bias)
             else:
                 gates = self._word_gates(tokens, of_input)
                 gates += context.gates.index_select(0, images)
@@ -124,8 +124,10 @@ class Generator(nn.Module):
         logits[:, UNKNOWN] = -torch.inf  # G may expect a rare word, but it cannot write one
         return logits[: len(images)], new_state
 
-    def _layers(self) -> list[Any]:
-        return self.lstm.all_weights
+    def _layers(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Each one's weights for its input and for its hidden state, and its bias."""
+        layers: Any = self.lstm.all_weights
+        return [(of_input, of_hidden, one + other) for of_input, of_hidden, one, other in layers]
 
     def _look(self, features: Features) -> tuple[Tensor, Tensor, Tensor | None]:
         pictures = torch.tanh(self.image(features.vectors))

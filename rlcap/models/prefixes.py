@@ -41,5 +41,5 @@ def prefix_tree(sequences: Tensor, real: Tensor) -> PrefixTree:
     spare = np.arange(round_size(len(places)) - len(places)) % count
     positions, places = np.append(positions, 0 * spare), np.append(places, spare)
     arrays = order[places], positions, numbers[positions - 1, places], numbers[:, order.argsort()].T
-    rows, positions, parents, nodes = map(torch.from_numpy, arrays)
-    return PrefixTree(rows, positions, parents, nodes, list(map(slice, [0, *ends], ends)))
+    rows, depths, parents, nodes = map(torch.from_numpy, arrays)
+    return PrefixTree(rows, depths, parents, nodes, list(map(slice, [0, *ends], ends)))

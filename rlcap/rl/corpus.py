@@ -1,13 +1,17 @@
 """The training captions as the models take them, and the order in which images are visited."""
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.data.tokenizer import tokenize
+from rlcap.data.vocabulary import END, UNKNOWN, Vocabulary
+from rlcap.metrics.ragged import lengths_of, offsets_of
 from rlcap.models.chance import fold, key_of
 
 
@@ -44,6 +48,16 @@ class Corpus:
         self._captions = torch.from_numpy(captions)
         self._offsets = torch.tensor(image_offsets).long()
         self._sizes = self._offsets.diff()
+
+    @classmethod
+    def from_text(
+        cls, images: Sequence[Sequence[str]], vocabulary: Vocabulary, max_length: int
+    ) -> "Corpus":
+        captions = tokenize(list(chain.from_iterable(images)), vocabulary.unit)
+        ids = {word: index for index, word in enumerate(vocabulary.words)}
+        tokens = np.array([ids.get(word, UNKNOWN) for word in chain.from_iterable(captions)], int)
+        starts, firsts = (offsets_of(lengths_of(groups)) for groups in (captions, images))
+        return cls(tokens, starts, firsts, len(ids), max_length)
 
     def every(self, images: Tensor) -> HumanCaptions:
         first, ranks = self._offsets[images, None], torch.arange(int(self._sizes[images].max()))

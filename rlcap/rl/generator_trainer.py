@@ -31,7 +31,8 @@ class GeneratorTrainer:
         weight_decay: float,
     ) -> None:
         self.generator, self.average = generator, copy.deepcopy(generator)
-        self._weights, self._means = list(generator.parameters()), list(self.average.parameters())
+        self._weights = list[Tensor](generator.parameters())
+        self._means = list[Tensor](self.average.parameters())
         self.optimizer = torch.optim.AdamW(
             self._weights, learning_rate, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True
         )
@@ -70,7 +71,7 @@ class GeneratorTrainer:
         self.updates += 1
         # Early on, the average follows the last quarter of the updates.
         share = min(1, max(1 / self._horizon, 4 / self.updates))
-        torch._foreach_lerp_(self._means, self._weights, share)  # type: ignore[call-overload]
+        torch._foreach_lerp_(self._means, self._weights, share)
 
     def restart(
         self, weights: dict[str, Tensor], learning_rate: float, weight_decay: float

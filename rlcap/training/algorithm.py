@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -32,6 +31,15 @@ _HELD_OUT = 512  # validation images on which D is assessed
 
 class CaptionGAN(Algorithm):
     """It keeps its checkpoint and its models in `config.folder`, and resumes from what is there."""
+
+    job: Job
+    journal: Journal
+    trainer: GeneratorTrainer
+    learner_group: Any
+    reported: int
+    """How many epochs' records `step` has returned."""
+    _cache: StageCache
+    _judging: ray.ObjectRef | None
 
     def training_step(self) -> None:
         schedule = self.job.schedule
@@ -82,7 +90,7 @@ class CaptionGAN(Algorithm):
         policy, trainer = self.job.config.policy, self.trainer
         if epoch == 0:
             best = unpack(self.journal.best_weights())
-            trainer.restart(best, policy.learning_rate, policy.weight_decay)
+            trainer.restart(best, *self.job.rates("policy"))
         self.crew.work_side_by_side(policy.max_lag > 0)
         self.crew.publish_discriminator()
 
@@ -195,12 +203,12 @@ class CaptionGAN(Algorithm):
         self.crew.start(self.config.settings)
         self.job = Job(self.config.settings)
         self.journal = Journal(self.config.folder, self.job, self.config.searched)
-        self.trainer: GeneratorTrainer = self.learner_group._learner.trainer
+        self.trainer = self.learner_group._learner.trainer
         self.on_step: Callable[[], None] = lambda: None
-        self.reported = 0  # epochs
+        self.reported = 0
         self._cache = StageCache(self.job, self.config.stops)
         self._batches = {n: self.job.batches(n) for n in ("likelihood", "policy", "discriminator")}
-        self._judging: ray.ObjectRef | None = None
+        self._judging = None
         if checkpoint := self.journal.checkpoint():
             self._load(checkpoint)
 

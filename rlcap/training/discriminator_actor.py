@@ -18,12 +18,12 @@ class DiscriminatorActor:
 
     def start(self, config: Config, device: torch.device | None = None) -> None:
         """Begins a run with a new D."""
-        self.job, self.device, own = Job(config), device or actor_device(), config.discriminator
+        self.job, self.device = Job(config), device or actor_device()
         self._dtype = compute_dtype(self.device, config.precision)
         self._batches = self.job.batches("discriminator")
         model = self.job.new_discriminator().to(self.device)
         self.trainer = DiscriminatorTrainer(
-            model, self._dtype, own.learning_rate, own.weight_decay, own.max_accuracy
+            model, self._dtype, *self.job.rates("discriminator"), config.discriminator.max_accuracy
         )
 
     def train(self, steps: range, threads: int, *negatives: np.ndarray) -> list[dict[str, float]]:

@@ -1,7 +1,6 @@
 """What every process of a run works out for itself from the config: data, vocabulary, networks."""
 
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,8 @@ import torch
 
 from rlcap.config import Config
 from rlcap.data.store import Dataset
-from rlcap.data.tokenizer import tokenize
-from rlcap.data.vocabulary import SPECIAL_WORDS, UNKNOWN, Vocabulary
+from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary
 from rlcap.errors import UserError
-from rlcap.metrics.ragged import lengths_of, offsets_of
 from rlcap.metrics.scorer import Scorer
 from rlcap.models.chance import key_of
 from rlcap.models.decoding import Decoding
@@ -30,6 +27,8 @@ from rlcap.training.schedule import Schedule
 _FEW_TRAINING_PHOTOS = 1000
 _FEW_VALIDATION_PHOTOS = 100
 _AVERAGED_PASSES = 2
+_WEIGHT_DECAY = {"pretraining": 0.3, "policy": 0.1, "discriminator": 0.1}
+_DECAY_BATCHES = 200
 _OF_THE_NETWORK = {"embedding", "filters", "dropout", "sees_image"}
 
 
@@ -141,11 +140,7 @@ class Job:
     def held_out(self) -> Corpus:
         """The captions of `validation_rows`, by their place in it."""
         references = self.dataset.column("references", self.validation_rows)
-        captions = tokenize(list(chain.from_iterable(references)), self.dataset.unit)
-        ids = {word: index for index, word in enumerate(self.vocabulary.words)}
-        tokens = np.array([ids.get(word, UNKNOWN) for word in chain.from_iterable(captions)], int)
-        starts, firsts = (offsets_of(lengths_of(groups)) for groups in (captions, references))
-        return Corpus(tokens, starts, firsts, len(ids), self.config.generator.max_length)
+        return Corpus.from_text(references, self.vocabulary, self.config.generator.max_length)
 
     @property
     def example_rows(self) -> np.ndarray:
@@ -167,7 +162,17 @@ class Job:
         """For pre-training a G that is on its device."""
         dtype = compute_dtype(generator.word_bias.device, self.config.precision)
         horizon = _AVERAGED_PASSES * self.batches("likelihood").per_pass
-        return GeneratorTrainer(generator, dtype, horizon, **self.config.pretraining.model_dump())
+        return GeneratorTrainer(generator, dtype, horizon, *self.rates("pretraining"))
+
+    def rates(self, section: str) -> tuple[float, float]:
+        """The learning rate and the weight decay of a section of the config.
+
+        Decay is applied at every step, so the same amount would forget more of a larger dataset
+        before it came round again.
+        """
+        own, share = getattr(self.config, section), _DECAY_BATCHES / self.batches(section).per_pass
+        usual = _WEIGHT_DECAY[section] * min(1, share)
+        return own.learning_rate, usual if own.weight_decay is None else own.weight_decay
 
     def new_discriminator(self) -> Discriminator:
         torch.manual_seed(key_of(self.config.seed, "discriminator"))

@@ -1,6 +1,7 @@
 """A search: Ray Tune runs one trial for each schedule, while a table shows how they stand."""
 
 import io
+import itertools
 import logging
 import math
 import os
@@ -64,10 +65,11 @@ def run_trials(
     # No more trials are proposed than can run, so that Optuna knows how the earlier ones ended.
     at_once = min(search.concurrent or 2**31, trials_at_once(plan, cluster_nodes()))
     limit = _TimeLimit(search.minutes or math.inf, standings)
+    first = list(itertools.islice(proposed := waiting(), 1))
     tuner = tune.Tuner(
         CaptionGAN,
         tune_config=tune.TuneConfig(
-            search_alg=_Searcher(waiting()),
+            search_alg=_Searcher(itertools.chain(first, proposed)),
             scheduler=_pruner(config, space, standings) if search.prune else None,
             num_samples=-1,
             max_concurrent_trials=at_once,
@@ -87,7 +89,8 @@ def run_trials(
     live = Live(get_renderable=standings.table, console=console, transient=True)
     # Even when told to be silent, Tune prints a banner.
     with live, patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
-        tuner.fit()
+        if first:
+            tuner.fit()
     standings.settle()
     rows = standings.rows()
     if not any(row["status"] == "done" for row in rows):

@@ -57,7 +57,7 @@ def test_actors_are_processes_and_the_discriminators_new_weights_change_the_rewa
     np.testing.assert_array_equal(before["captions"], alone["captions"])
     np.testing.assert_allclose(before["advantages"], alone["advantages"], atol=1e-5)
 
-    gan.train_discriminator(range(40))
+    gan.train_discriminator(range(120))
     after = sample(gan)
     np.testing.assert_array_equal(after["captions"], before["captions"])
     assert after["rewards"].mean() < before["rewards"].mean() - 0.2
