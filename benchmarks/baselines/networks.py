@@ -51,12 +51,12 @@ def _logprobs(generator: Generator, outputs: Tensor, policy: bool) -> Tensor:
 
 
 def judge(discriminator: Discriminator, captions: Tensor) -> Tensor:
-    """A text-only D's probability for each caption, with a `conv2d` for each width."""
-    words, peaks = discriminator.embedding(captions)[:, None], []  # [R, 1, T, E]
+    """A text-only D's probability for each caption, with a convolution for each width."""
+    words, peaks = discriminator.embedding(captions).mT, []  # [R, E, T]
     real = real_positions(captions)[:, None]
     for width, bank in zip(discriminator.widths, discriminator.filters, strict=True):
-        kernel = bank.weight.view(len(bank.weight), 1, width, -1)
-        responses = F.conv2d(F.pad(words, (0, 0, width - 1, 0)), kernel, bank.bias)[..., 0]
+        kernel = bank.weight.view(len(bank.weight), width, -1).mT
+        responses = F.conv1d(F.pad(words, (width - 1, 0)), kernel, bank.bias)
         peaks.append((responses.relu() * real).amax(dim=2))
     pooled = torch.cat(peaks, dim=1)
     change, gate = discriminator.highway(pooled).chunk(2, dim=1)

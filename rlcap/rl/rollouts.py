@@ -7,10 +7,12 @@ from rlcap.models.captions import real_positions
 from rlcap.models.chance import fold
 from rlcap.models.features import Features
 from rlcap.models.generator import Context, Generator
-from rlcap.models.hardware import rows_at_once
+from rlcap.models.hardware import has_fixed_shapes, rows_at_once
 from rlcap.models.replay import Replayed
 from rlcap.models.sampling import FREE, greedy, play
 from rlcap_envs import CaptionEpisodes, Reward
+
+_EPISODES_TO_A_NODE = 4  # about as many completions follow each prefix of the tree
 
 
 class Player:
@@ -69,7 +71,8 @@ class Rollouts:
         given = torch.arange(length, device=device) < lengths[:, None]
         # Offset past the positions, with which the caption's own draws folded its key.
         numbers = length + shortest * completions + torch.arange(len(lengths), device=device)
-        size = max(1, rows_at_once(device) // len(lengths))
+        sharing = 1 if has_fixed_shapes(device) else _EPISODES_TO_A_NODE
+        size = max(1, sharing * rows_at_once(device) // len(lengths))
         values = []
         for rows in torch.arange(len(captions), device=device).split(size):
             episodes = play(

@@ -95,6 +95,8 @@ def local_settings() -> Iterator[None]:
         # Despite its name this works on Linux, and stops the search for a LAN address.
         patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # At Ray's niceness of 15, any other busy program would all but stop the actors.
+        patch.dict(os.environ, RAY_worker_niceness="0"),
         _without_cloud_probe(),
     ):
         yield

@@ -77,7 +77,7 @@ def test_the_dashboard_serves_curves_settings_and_photos_on_loopback(search):
             plugins, trial = f"{address}data/plugin", "run=trials/2/events"
             points = wait_for(f"{plugins}/scalars/scalars?{trial}&tag=val/CIDEr", len(expected))
             sheets = wait_for(f"{plugins}/images/images?{trial}&tag=samples/photos", len(expected))
-            with urllib.request.urlopen(f"{plugins}/hparams/experiment", b"{}") as response:
+            with urllib.request.urlopen(f"{plugins}/hparams/experiment?request=%7B%7D") as response:
                 columns = [each["name"] for each in json.load(response)["hparamInfos"]]
         finally:
             server.kill()

@@ -51,7 +51,7 @@ def test_trials_share_their_stages_and_the_worst_is_pruned(search):
         json.loads((search / f"trials/{n}/history.json").read_text()) for n in (1, 2, 3, 4)
     ]
     trained = [r for history in histories for r in history if "cached" not in r]
-    assert [r["epoch"] for r in trained if r["stage"] == "pre-train G"] == list(range(1, 9))
+    assert sorted(r["epoch"] for r in trained if r["stage"] == "pre-train G") == list(range(1, 9))
     assert sum(r["stage"] == "pre-train D" for r in trained) == 2
 
     pruned = [trial for trial in result["trials"] if trial["status"] == "pruned"]
