@@ -39,9 +39,9 @@ def main(
 ) -> None:
     """Run some benchmarks, or all of them. A ratio above 1 is in rlcap's favour."""
     from benchmarks.bench import SIZES, Bench, Size
-    from rlcap.models.hardware import tune_process
+    from rlcap.memory import keep_freed_memory
 
-    tune_process()  # for the baselines too
+    keep_freed_memory()  # for the baselines too
     bench, results = Bench(data, prepared), dict[str, Any]()
     for name in names or _HOMES:
         benchmark = getattr(import_module(f"benchmarks.{_HOMES[name]}"), name)

@@ -42,9 +42,9 @@ def caption(
     if (first := next(photos, None)) is None:
         raise UserError(f"There are no photos in {', '.join(paths)}. Check the path.")
     from rlcap.captioner import Captioner
-    from rlcap.models.hardware import tune_process
+    from rlcap.memory import keep_freed_memory
 
-    tune_process()
+    keep_freed_memory()
     outcomes, broken = Captioner.load(model, device).stream(chain([first], photos), **decoding), []
 
     def captioned() -> Iterator[tuple[str, str]]:

@@ -22,7 +22,7 @@ from rlcap.cli.score import print_scores
 def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
     """Score a model on a split of a dataset."""
     from rlcap import evaluation
-    from rlcap.models.hardware import tune_process
+    from rlcap.memory import keep_freed_memory
 
-    tune_process()
+    keep_freed_memory()
     print_scores(evaluation.evaluate(model, data, **options), as_json)

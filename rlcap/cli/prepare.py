@@ -49,6 +49,8 @@ def prepare(source: str, out: str, as_json: bool, **options: Any) -> None:
     """
     from rlcap import preparation
     from rlcap.data.summary import describe
+    from rlcap.memory import keep_freed_memory
 
+    keep_freed_memory()
     summary = preparation.prepare(source, out, **options)
     click.echo(json.dumps(summary) if as_json else describe(summary))

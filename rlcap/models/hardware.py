@@ -1,17 +1,15 @@
 """Which device and number format to compute with."""
 
-import ctypes
-import platform
 from typing import Any, TypeVar
 
 import torch
 
 from rlcap.errors import UserError
+from rlcap.memory import keep_freed_memory
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 _DROPS_ROWS = {"cpu"}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def default_device(choice: str | torch.device | None = None) -> torch.device:
@@ -62,18 +60,10 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
-def tune_process(threads: int | None = None) -> None:
-    """Readies a process that rlcap owns for computing on the CPU.
-
-    glibc hands a large block back to the kernel as soon as it is freed, so each step would fault
-    its tensors' pages in again. That can take longer than the arithmetic on them.
-    """
-    if threads:
-        torch.set_num_threads(threads)
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
+def tune_process(threads: int) -> None:
+    """Readies a process that trains for computing on the CPU."""
+    torch.set_num_threads(threads)
+    keep_freed_memory()
 
 
 def on_cpu(state: Any) -> Any:

@@ -37,7 +37,7 @@ def write_report(run: PathLike) -> str:
         verdict=wording.verdict(result),
         findings=wording.findings(result),
         schedule={wording.long_name(key): settings[key] for key in shown},
-        command=shlex.join(["rlcap", "train", f"{folder}/{BEST_CONFIG}", "--out", "RUN"]),
+        command=shlex.join(["rlcap", "train", _as_typed(folder, BEST_CONFIG), "--out", "RUN"]),
         curves=pictures.learning_curves(best.read_json(HISTORY), result["metric"]),
         gallery=result.get("gallery") or _first_photos(result),
         **of_search,
@@ -50,6 +50,12 @@ def render(folder: Folder, template: str, **values: Any) -> str:
     page = templates.get_template(template).render(name=Path(folder.path).name, **values)
     folder.write(REPORT, page.encode())
     return f"{folder}/{REPORT}"
+
+
+def _as_typed(folder: Folder, name: str) -> str:
+    """From the working directory where it is below that, so a shared page shows no home folder."""
+    path = Path(folder.path, name)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _of_search(result: dict[str, Any]) -> dict[str, Any]:

@@ -43,11 +43,13 @@ def learning_curves(history: History, metric: str) -> str:
             axes.set_title("D's accuracy on validation")
             for kind, style in zip(_HELD_OUT, ("-", "--", ":"), strict=True):
                 axes.plot(*_points(history, f"held_out/{kind}"), style, color="0.25", label=kind)
-            axes.legend(frameon=False)
+            axes.set_ylim(0, 1.02)
+            axes.legend(frameon=False, ncols=3, loc="lower center", fontsize=8, columnspacing=1)
             continue
         axes.set_title(name)
         for colour, stage in enumerate(stages):
-            (lines[stage],) = axes.plot(*_points(history, name, stage), f"C{colour}.-")
+            if (points := _points(history, name, stage))[0]:
+                (lines[stage],) = axes.plot(*points, f"C{colour}.-")
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
     return _svg(figure)
 

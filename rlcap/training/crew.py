@@ -39,7 +39,7 @@ class Crew:
         self._at_once = at_once
         self._plan = self._whole_plan.side_by_side() if at_once else self._whole_plan
         tune_process(self._plan.learner.threads)
-        self._judge = self._newest_judge = None
+        self._judge = self._newest_judge = None  # D's weights, which do not lag across the change
 
     def publish_generator(self, weights: Weights) -> None:
         self._generator = ray.put(weights)
