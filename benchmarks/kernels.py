@@ -42,7 +42,7 @@ def rollouts(bench: Bench, size: Size) -> Figures:
     generator, judge = (
         freeze(copy.deepcopy(model), device, bench.dtype(size)) for model in (plain, plain_judge)
     )
-    player, batches = Player(generator), bench.batches(int(64 * size.scale), 5)
+    player, batches = Player(generator), bench.batches(int(64 * size.scale), 9 if size.whole else 4)
 
     def roll_out(images: Tensor) -> Rollouts:
         features = bench.features[images]
@@ -60,9 +60,10 @@ def rollouts(bench: Bench, size: Size) -> Figures:
         lambda _: seqgan.token_values(plain, plain_judge, vectors, captions, completions)
     )
     theirs *= _COMPLETIONS / completions
-    own = fmean([seconds(ours, images) for images in batches][2:])
+    timed = batches[len(batches) // 2 + 1 :]  # the others are the warm-up
+    own = fmean([seconds(ours, images) for images in batches][-len(timed) :])
     figures = {"ratio": theirs / own, "seconds": own, "baseline_seconds": theirs, "tokens": length}
-    return figures | _share(bench, size, ours, batches[2:], 3 * own)
+    return figures | _share(bench, size, ours, timed[:2], 2 * own)
 
 
 def pretrain(bench: Bench, size: Size) -> Figures:
