@@ -15,7 +15,8 @@ VERSIONS = pytest.mark.parametrize(
 
 @VERSIONS
 def test_a_stored_model_still_describes_a_stored_dataset(stored, tmp_path):
-    rlcap.evaluate(stored / "model", stored / "data", results=tmp_path / "results.json")
+    assert rlcap.evaluate(stored / "model", stored / "data")["Bleu_1"] > 0.8
+    rlcap.evaluate(stored / "model", stored / "data", beam=3, results=tmp_path / "results.json")
     captions = [entry["caption"] for entry in json.loads((tmp_path / "results.json").read_text())]
     assert captions == ["a red circle", "a red star", "a blue circle", "a blue star"]
 
