@@ -21,7 +21,7 @@ def pixels(size):
 
 @pytest.fixture(autouse=True)
 def full_precision(monkeypatch):
-    monkeypatch.setattr(encoder_module, "compute_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(encoder_module, "compute_dtype", lambda *_: torch.float32)
 
 
 def test_the_vector_is_timms_own_feature_of_the_picture():
