@@ -9,6 +9,7 @@ from benchmarks.bench import Bench, Size
 from benchmarks.commands import ends_of, rlcap
 from benchmarks.timing import Work, seconds
 from rlcap.config_files import load_config
+from rlcap.models.chance import fold
 from rlcap.rl.losses import Samples
 from rlcap.training.discriminator_actor import DiscriminatorActor
 from rlcap.training.feed import feed
@@ -40,7 +41,6 @@ def ray(bench: Bench, size: Size) -> dict[str, float]:
 
 
 def _in_one_process(settings: dict, bench: Bench) -> Work:
-
     job, device, threads = Job(load_config(settings)), bench.device, torch.get_num_threads()
     trainer, sampler = job.new_trainer(job.new_generator().to(device)), Sampler(job, device)
     policy, features, judge = job.config.policy, job.features(device), DiscriminatorActor()
@@ -56,9 +56,11 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
         sampled = feed(of_g, job.schedule.policy_steps(epoch), policy.max_lag, sample, list)
         for turn in job.schedule.turns(epoch):
             for step in turn.generator:
-                images, key, batch = of_g[step], of_g.key(step), next(sampled)
+                images, key, batch = torch.tensor(of_g[step]), of_g.key(step), next(sampled)
                 samples = Samples(*(torch.from_numpy(batch[name]) for name in Samples._fields))
-                trainer.update(features[torch.tensor(images)], job.lesson(images, key, samples))
+                trainer.update(
+                    features[images], job.lesson(images, key, samples), fold(key, images)
+                )
             if steps := turn.discriminator:
                 judge.train(steps, threads, sampler.negatives(**keyed_images(of_d, steps)))
                 sampler.discriminator.load_state_dict(judge.trainer.model.state_dict())

@@ -9,6 +9,7 @@ import platformdirs
 import torch
 
 from rlcap.data.store import Dataset
+from rlcap.models.chance import fold
 from rlcap.models.features import StoredFeatures
 from rlcap.models.generator import Generator
 from rlcap.models.hardware import compute_dtype, default_device
@@ -83,13 +84,18 @@ class Bench:
     def trainer(self, generator: Generator, size: Size, rate: float) -> GeneratorTrainer:
         return GeneratorTrainer(generator, self.dtype(size), 200, rate, 0.1)
 
+    def imitate(self, trainer: GeneratorTrainer, images: torch.Tensor) -> torch.Tensor:
+        """One update by likelihood."""
+        own = lesson(self.corpus.every(images), None)
+        return trainer.update(self.features[images], own, fold(trainer.updates, images))
+
     @cached_property
     def _trained(self) -> Generator:
         generator = self._new_generator(len(self.dataset.vocabulary()))
         generator.image.fit(*(self.dataset.moments[f"vector_{n}"] for n in ("mean", "scale")))
         trainer = self.trainer(generator, Size(), 3e-3)
         for images in self.batches(32, _TRAINING_STEPS, "training"):
-            trainer.update(self.features[images], lesson(self.corpus.every(images), None))
+            self.imitate(trainer, images)
         return trainer.average
 
     def _new_generator(self, words: int) -> Generator:

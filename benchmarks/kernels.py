@@ -37,6 +37,7 @@ _WARM_UP = 30  # batches, in which a CPU compiles the shapes that it will meet
 def rollouts(bench: Bench, size: Size) -> Figures:
     """Token values for 64 captions x 16 completions, with SeqGAN's D."""
     plain, device = bench.generator(size).eval(), bench.device
+    plain.lstm.flatten_parameters()  # or cuDNN would gather them for the baseline at every call
     sizes = {"embedding": 64, "filters": _SEQGAN_FILTERS, "dropout": 0.25, "sees_image": False}
     plain_judge = Discriminator(len(plain.word_bias), 0, **sizes).to(device).eval()
     generator, judge = (
@@ -72,7 +73,7 @@ def pretrain(bench: Bench, size: Size) -> Figures:
     optimizer = torch.optim.Adam(plain.parameters(), 1e-3)
 
     def ours(images: Tensor) -> None:
-        trainer.update(bench.features[images], lesson(bench.corpus.every(images), None))
+        bench.imitate(trainer, images)
 
     def baseline(images: Tensor) -> None:
         captions = bench.corpus.every(images).captions.to(bench.device)
@@ -101,7 +102,7 @@ def policy_step(bench: Bench, size: Size) -> Figures:
         rewards = played.rewards()
         paying.append(time.perf_counter() - started)
         credit = advantages("leave_one_out", played, rewards, 0).cpu()
-        trainer.update(features, lesson(None, Samples(captions, credit)))
+        trainer.update(features, lesson(None, Samples(captions, credit)), keys)
 
     def baseline(images: Tensor) -> None:
         vectors = bench.features[images].vectors

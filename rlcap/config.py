@@ -174,6 +174,8 @@ class Decoding(Section):
 class Resources(Section):
     rollout_actors: PositiveInt = 1
     """Rollout actors of a run or trial. They divide each batch among them."""
+    learners: PositiveInt = 1
+    """Learners of a run or trial. They divide each batch among them, and add up their gradients."""
     cpus: PositiveInt | None = None
     """CPUs of a run or trial. With null, the trials that run at once share all there are."""
     gpus: NonNegativeFloat | None = None

@@ -1,6 +1,5 @@
 """`train` and `search`: from a config to a run folder with the best model in it."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -30,12 +29,14 @@ from rlcap.search_space import choose_trials, count_trials, read_space
 from rlcap.storage import Folder, PathLike
 from rlcap.training.job import Job
 from rlcap.training.own_reward import find_function
+from rlcap.training.reach import check_reach
 from rlcap.training.resources import Plan, cluster_nodes, plan_resources
 from rlcap.training.stage_cache import CACHE
 from rlcap.training.startup import ray_session
 
 # A dataset may move, and a run may resume on other hardware and with other limits.
 _FREE = ("data.path", "cache", "resources.", "search.")
+_OWN_CACHE = "cache"
 
 
 def train(
@@ -83,14 +84,14 @@ def search(
         if plan:
             from rlcap.training.trials import run_trials
 
-            own_cache = run / "cache"
-            cache = (settings.cache or own_cache.path) if limits.share_stages else None
-            if cache:
-                Folder.at(cache).share(CACHE)
+            cache = settings.cache if limits.share_stages else None
+            if limits.share_stages and not cache:
+                (run / _OWN_CACHE).share(CACHE)
+                cache = str(run / _OWN_CACHE)
             shared = load_config(settings, {"cache": cache})
             _export_winner(run, settings, *run_trials(shared, space, choices, plan, run))
-            if is_finished(run) and not settings.cache and own_cache.has(CACHE.manifest):
-                shutil.rmtree(own_cache.path)
+            if is_finished(run) and not settings.cache and (run / _OWN_CACHE).has(CACHE.manifest):
+                run.remove(_OWN_CACHE)
     return run.read_json(RESULT)
 
 
@@ -144,11 +145,12 @@ def _open_run(
                 Folder.at(config.cache).share(CACHE)
             ray_address = stack.enter_context(ray_session(address, dashboard))
             plan = plan_resources(config.resources, cluster_nodes(), at_once)
+            check_reach(run, config, plan)
             if dashboard:
-                say(f"TensorBoard: {tensorboard(run.path)}")
+                say(f"TensorBoard: {tensorboard(run.address)}")
                 say(f"Ray's dashboard: {ray_address or 'this Ray was started without one'}")
         if not config.data.path:
-            config = with_own_data(config, run, started="dataset" in manifest)
+            config = with_own_data(config, run, "dataset" in manifest, address)
         job = Job(config)
         identity["dataset"] = job.dataset.fingerprint
         check_same(run, manifest, identity)
@@ -157,17 +159,19 @@ def _open_run(
             run.write_manifest(RUN, identity | origin.after(manifest))
         yield config, plan
         if plan or not run.has(REPORT):
-            write_report(run.path)
+            write_report(run.address)
 
 
-def with_own_data(config: Config, run: Folder, started: bool) -> Config:
+def with_own_data(config: Config, run: Folder, started: bool, address: str | None = None) -> Config:
     """Prepares the config's source inside the run."""
     own, folder = config.data, run / "data"
     if started and folder.has(TABLE):
         say(f"Using {own.source} as it was when this run began, from {folder}.")
     else:
-        prepare(str(own.source), folder.path, encoder=own.encoder, subset=own.subset)
-    return load_config(config, {"data.path": folder.path})
+        prepare(
+            str(own.source), folder.address, encoder=own.encoder, subset=own.subset, address=address
+        )
+    return load_config(config, {"data.path": folder.address})
 
 
 def _export_winner(

@@ -50,7 +50,7 @@ def experiment(
         for number, (name, changes) in enumerate(runs.items(), 1):
             say(f"Run {number} of {len(runs)}: {name}")
             train(
-                config, out=(folder / name).path, data=settings.data.path, overrides=given | changes
+                config, out=str(folder / name), data=settings.data.path, overrides=given | changes
             )
         arms = {"CNN+RNN": _epochs_of(folder / "likelihood"), "GAN": _epochs_of(folder / "gan")}
         begun = start.read_json(RESULT)

@@ -41,12 +41,14 @@ def prepare(
     split_column: str | None = None,
     subset: tuple[int, int] | None = None,
     max_skipped: int | None = None,
+    address: str | None = None,
 ) -> dict[str, Any]:
     """Builds the dataset `out`, or brings it up to date, and returns its summary.
 
     `source` is a folder, a caption file, or one of `scenes`, `flickr8k` and `coco`. `images` is
     the photos' folder, where that is elsewhere. `subset` keeps only so many training and
-    validation photos. Over `max_skipped` missing or broken photos stop the run.
+    validation photos. Over `max_skipped` missing or broken photos stop the run. With the
+    `address` of a Ray cluster, its nodes encode the photos.
     """
     folder, encoder = Folder.at(out), encoder_name(encoder)
     origin = _origin(source, folder)
@@ -67,7 +69,7 @@ def prepare(
         _report("Rows with no caption, skipped", found.empty)
         _report("Photos that are missing, skipped", skipped.reasons)
         missing = len(skipped.reasons)
-        photos = _split_and_encode(photos, subset, encoder, cache, skipped)
+        photos = _split_and_encode(photos, subset, encoder, cache, skipped, address)
         _store(photos, cache, folder, earlier, encoder, unit)
         leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks(photos)]
         _report("Photos that are broken, skipped", skipped.reasons[missing:])
@@ -89,6 +91,8 @@ def _absolute(path: PathLike) -> Path:
 
 def _origin(source: PathLike, folder: Folder) -> Path | str:
     """A path or a name. The path wins, unless it is a dataset, as after `scenes --out scenes`."""
+    if "://" in str(source):
+        raise UserError(f"{source} is not on this machine. Copy or mount the photos and captions.")
     path = _absolute(source)
     is_dataset = str(path) == folder.path or (path / TABLE).exists()
     if str(source) in NAMES and (is_dataset or not path.exists()):
@@ -103,7 +107,7 @@ def _origin(source: PathLike, folder: Folder) -> Path | str:
 
 
 def _earlier_dataset(folder: Folder, encoder: str) -> Dataset | None:
-    earlier = Dataset(folder.path) if folder.has(TABLE) else None
+    earlier = Dataset(folder.address) if folder.has(TABLE) else None
     if earlier and earlier.encoder != encoder:
         raise UserError(
             f"{folder} was prepared with {earlier.encoder}, not {encoder}. "
@@ -114,9 +118,9 @@ def _earlier_dataset(folder: Folder, encoder: str) -> Dataset | None:
 
 def _read(origin: Path | str, images: Path | None, columns: Columns, folder: Folder) -> Source:
     if origin == "scenes":
-        return Source(draw_scenes(folder / "photos"))
+        return Source(draw_scenes(folder.workspace() / "photos"))
     path = download(origin) if isinstance(origin, str) else origin
-    return read_source(path, images, columns, Path(folder.path))
+    return read_source(path, images, columns, Path(folder.workspace().path))
 
 
 def _with_digests(source: Source, folder: Folder, skipped: SkippedPhotos) -> list[Photo]:
@@ -149,6 +153,7 @@ def _split_and_encode(
     encoder: str,
     cache: FeatureCache,
     skipped: SkippedPhotos,
+    address: str | None,
 ) -> list[Photo]:
     """Splits again if photos prove broken, so that they leave no split empty or short."""
     copies = defaultdict(list)
@@ -158,7 +163,7 @@ def _split_and_encode(
         chosen, notes = assign_splits(photos)
         if subset:
             chosen = take_subset(chosen, *subset)
-        for digest, error in encode_new(chosen, encoder, cache):
+        for digest, error in encode_new(chosen, encoder, cache, address):
             for photo in copies.pop(digest):
                 skipped.add(str(PhotoError(photo.path, error.reason)), len(photo.references))
             skipped.check("Check that the photos were copied whole.")

@@ -11,6 +11,7 @@ CAPTIONS = "captions.json"
 """The best model's, for the validation photos."""
 RESULT = "result.json"
 """Written last, so it marks a run or a trial as finished."""
+EVENTS = "events"
 PRUNED = "pruned"
 """An empty file in a trial that ASHA stopped."""
 REPORT = "report.html"
@@ -75,6 +76,10 @@ def is_finished(run: Folder) -> bool:
     return ended and not result.get("out_of_time")
 
 
+def history_of(folder: Folder) -> list[dict[str, Any]]:
+    return folder.read_json(HISTORY) if folder.has(HISTORY) else []
+
+
 def trial_folder(run: Folder, number: int) -> Folder:
     return run / "trials" / str(number)
 
@@ -82,7 +87,7 @@ def trial_folder(run: Folder, number: int) -> Folder:
 def trial_row(run: Folder, number: int, settings: dict[str, Any], metric: str) -> dict[str, Any]:
     """How a trial stands. `seconds_alone` also counts the epochs that it took from the cache."""
     folder, name = trial_folder(run, number), f"val/{metric}"
-    history = folder.read_json(HISTORY) if folder.has(HISTORY) else []
+    history = history_of(folder)
     return {
         "trial": number,
         "settings": settings,

@@ -1,8 +1,13 @@
 """Running rlcap's commands."""
 
+import signal
 import subprocess
 import sys
+import tempfile
+import time
+from contextlib import suppress
 
+import psutil
 from click.testing import CliRunner
 
 from rlcap.cli import main
@@ -17,3 +22,53 @@ def python(*arguments, under=(), **options):
     """In a process of its own, as a user would."""
     command = [*map(str, under), sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+class Running:
+    """A command in the background, to interfere with. No process of it outlives the block."""
+
+    def __init__(self, *arguments, **options):
+        self._log, self._seen = tempfile.TemporaryFile("a+"), set()  # noqa: SIM115
+        command = [sys.executable, "-m", "rlcap", *map(str, arguments)]
+        # A shell has the commands that it puts in the background ignore Ctrl-C.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        self.process = psutil.Popen(command, stdout=self._log, stderr=self._log, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+        self._log.close()
+
+    def output(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    def until(self, condition, seconds=300):
+        end = time.monotonic() + seconds
+        while not (found := condition()):
+            assert self.process.poll() is None, self.output()
+            assert time.monotonic() < end, self.output()
+            time.sleep(0.02)
+        return found
+
+    def descendants(self):
+        """Those that are alive, of all that were ever seen."""
+        with suppress(psutil.NoSuchProcess):
+            self._seen |= set(self.process.children(recursive=True))
+        return [each for each in self._seen if title_of(each)]
+
+    def kill(self):
+        for each in [self.process, *self.descendants()]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        self.process.wait()
+
+
+def title_of(process):
+    """Empty once it has ended."""
+    try:
+        return " ".join(process.cmdline()) if process.is_running() else ""
+    except psutil.NoSuchProcess:
+        return ""

@@ -1,5 +1,7 @@
 import csv
+import logging
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -71,3 +73,43 @@ def layout(request, monkeypatch):
     """Runs a test on the CPU's layout, and again on the one that GPUs use."""
     if request.param != "tree":
         monkeypatch.setattr("rlcap.models.hardware._DROPS_ROWS", set())
+
+
+@pytest.fixture(scope="session")
+def _moto():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def aws(_moto, monkeypatch, tmp_path_factory):
+    """Points every AWS client at moto's server on loopback, and at none of the user's files."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ENDPOINT_URL": _moto,
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def bucket(aws, monkeypatch, tmp_path_factory):
+    """The address of an empty bucket. What is fetched from it stays out of the user's cache."""
+    import boto3
+    from huggingface_hub.constants import HF_HOME
+
+    monkeypatch.setenv("HF_HOME", HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("node cache")))
+    boto3.Session().client("s3").create_bucket(Bucket=(name := uuid.uuid4().hex))
+    return f"s3://{name}"

@@ -31,21 +31,21 @@ class CaptionEpisodes:
 
         A finished episode ignores its action, so a batch can keep its shape to the end.
         """
-        done = self.done[rows]
-        positions = self.lengths[rows] - done.long()
-        actions = torch.where(done, self.tokens[rows, positions], actions)
-        ended = (actions == self.end_token) | (positions + 1 == self.max_length)
-        self.tokens[rows, positions] = actions
-        self.lengths[rows] = positions + 1
+        running = ~self.done[rows]
+        lengths = self.lengths[rows] + running
+        last = rows, lengths - 1
+        actions = torch.where(running, actions, self.tokens[last])
+        ended = (actions == self.end_token) | (lengths == self.max_length)
+        self.tokens[last] = actions
+        self.lengths[rows] = lengths
         self.done[rows] = ended
         return ended
 
     def rewards(self) -> Tensor:
         """What each episode has earned [R], from one call of the reward. Unfinished ones get 0."""
         rewards = torch.zeros(len(self.images), device=self.images.device)
-        if self.done.any():
-            earned = self.reward(self.images[self.done], self.tokens[self.done])
-            rewards[self.done] = earned.to(rewards)
+        if len(done := self.done.nonzero()[:, 0]):
+            rewards[done] = self.reward(self.images[done], self.tokens[done]).to(rewards)
         return rewards
 
     def restart(self, rows: Tensor, images: Tensor) -> None:

@@ -1,5 +1,6 @@
 """What every subcommand has in common."""
 
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,9 @@ import click
 from rlcap.errors import UserError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+address_option = click.option(
+    "--address", metavar="ADDR", help="A Ray cluster to join, such as auto."
+)
 unit_option = click.option(
     "--unit",
     type=click.Choice(["word", "character"]),
@@ -38,6 +42,8 @@ class Command(click.Command):
     """Ends a user's mistake, or a file that cannot be used, with a message and exit status 2."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Ends as after Ctrl-C, with its locks released and no process left behind.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -45,3 +51,5 @@ class Command(click.Command):
         except (UserError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2)
+        finally:
+            signal.signal(signal.SIGTERM, before)

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, json_option, unit_option
+from rlcap.cli.command import Command, address_option, json_option, unit_option
 
 
 @click.command(cls=Command)
@@ -40,6 +40,7 @@ from rlcap.cli.command import Command, json_option, unit_option
     metavar="N",
     help="Stop if more photos than this are missing or broken.  [default: 10, or 2%]",
 )
+@address_option
 @json_option
 def prepare(source: str, out: str, as_json: bool, **options: Any) -> None:
     """Build a dataset from photos and their captions.

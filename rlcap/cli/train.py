@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command
+from rlcap.cli.command import Command, address_option
 from rlcap.errors import UserError
 
 _settings = click.argument("settings", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
@@ -38,7 +38,7 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
 @_settings
 @_data
 @click.option("--out", metavar="RUN", help="The search's folder.  [default: runs/CONFIG]")
-@click.option("--address", metavar="ADDR", help="A Ray cluster to join, such as auto.")
+@address_option
 @_dashboard
 def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Search schedules with Ray Tune. The same command again resumes.
@@ -79,7 +79,7 @@ def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: st
     result = paper_experiment.experiment(
         config, out=out, data=data, overrides=overrides, epochs=marks
     )
-    print_experiment(result, Path(out))
+    print_experiment(result, out)
 
 
 def _read_settings(
@@ -100,4 +100,4 @@ def _read_settings(
 def _show(result: dict[str, Any], out: str) -> None:
     from rlcap.report.terminal import print_result
 
-    print_result(result, Path(out))
+    print_result(result, out)

@@ -21,7 +21,7 @@ class FeatureCache:
     """
 
     def __init__(self, folder: Folder, encoder: str, earlier: Dataset | None) -> None:
-        self._folder = Path(folder.path)
+        self._folder = Path(folder.workspace().path)
         self._journal = self._temporary(hashlib.sha256(encoder.encode()).hexdigest()[:16])
         self._offsets = self._recover() if self._journal.exists() else {}
         self._earlier = earlier

@@ -18,7 +18,7 @@ from pillow_heif import register_heif_opener
 from rlcap.data.walking import files_below
 from rlcap.errors import UserError
 
-PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray
+PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray | io.BytesIO
 P = TypeVar("P", bound=PhotoLike)
 
 MAX_PIXELS = 150_000_000

@@ -31,7 +31,7 @@ class Dataset:
         if not self.folder.has(TABLE):
             raise UserError(f"{self.folder} is unfinished. Run its `rlcap prepare` command again.")
         try:
-            self.table = pa.ipc.open_file(self.folder.open(TABLE)).get_batch(0)
+            self.table = pa.ipc.open_file(self.folder.map(TABLE)).get_batch(0)
         except pa.ArrowInvalid as error:
             raise UserError(
                 f"{self.folder}/{TABLE} is damaged ({error}). Delete it and prepare it again."

@@ -23,8 +23,8 @@ class GridAttention(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.query = nn.Linear(hidden, width)
 
-    def remember(self, grids: Tensor) -> Tensor:
-        cells = self.dropout(F.gelu(self.cell(grids) + self.place))
+    def remember(self, grids: Tensor, keys: Tensor | None) -> Tensor:
+        cells = self.dropout(F.gelu(self.cell(grids) + self.place), keys, "grid")
         memory = self.key_value(cells).unflatten(2, (2, self.heads, -1))
         return memory.permute(2, 0, 3, 1, 4).contiguous()
 

@@ -37,6 +37,7 @@ def beam_search(
     for position in range(length):
         logits, state = generator.step(context, places // beam, tokens, state, beam)
         logprobs, words = top_words(reshape(logits.log_softmax(dim=1), position), beam)
+        words.clamp_(max=len(generator.word_bias) - 1)  # padding ties with banned words at -inf
 
         width = words.shape[1]
         candidates = scores.new_full((count * beam, width), -torch.inf)

@@ -1,5 +1,6 @@
 """The ways to turn G into captions: beam search, sampling, and consensus between the two."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
@@ -16,6 +17,7 @@ from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
 from rlcap.models.generator import Context, Generator
 from rlcap.models.hardware import rows_at_once
+from rlcap.models.replay import Replayed
 from rlcap.models.sampling import play
 
 Method = Literal["beam", "sample", "consensus"]
@@ -87,34 +89,56 @@ class Decoder:
             )
         self._generator, self._discriminator, self._options = generator, discriminator, decoding
         self._seen = 0  # images so far, which gives each its own samples
+        self._propose = Replayed(self._see_and_propose)
 
     def decode_stored(self, features: StoredFeatures, images: np.ndarray) -> list[list[list[int]]]:
-        batches = torch.tensor(images).split(self._images_at_once(features.device))
-        return [each for batch in batches if len(batch) for each in self.decode(features[batch])]
+        return self._decode(torch.tensor(images), features.__getitem__, features.device)
 
-    @torch.no_grad()
     def decode(self, features: Features) -> list[list[list[int]]]:
         """Each image's distinct captions as ids, the best first."""
-        size, found = self._images_at_once(features.vectors.device), []
-        method = {"beam": self._search, "sample": self._sample, "consensus": self._agree}
-        for vectors, grids in zip(*(part.split(size) for part in features), strict=True):
-            context = self._generator.see(Features(vectors, grids))
-            captions, scores = method[self._options.method](context, vectors)
+        return self._decode(
+            torch.arange(len(features.vectors)), features.take, features.vectors.device
+        )
+
+    @torch.no_grad()
+    def _decode(
+        self, images: Tensor, fetch: Callable[[Tensor], Features], device: torch.device
+    ) -> list[list[list[int]]]:
+        found = []
+        for batch in filter(len, images.split(self._images_at_once(device))):
+            numbers = torch.arange(self._seen, self._seen + len(batch), device=device)
+            self._seen += len(batch)
+            captions, scores, *samples = self._propose(*fetch(batch), numbers)
+            if samples:
+                scores = agreement(captions, *samples) + _RERANKING * scores
+                scores, order = scores.sort(dim=1, descending=True, stable=True)
+                captions = captions.take_along_dim(order[..., None], dim=1)
             for rows, usable in zip(captions.tolist(), scores.isfinite().tolist(), strict=True):
                 kept = [tuple(row) for row, keep in zip(rows, usable, strict=True) if keep]
                 distinct = list(dict.fromkeys(kept or [tuple(rows[0])]))
                 found.append([list(row) for row in distinct[: self._options.count]])
         return found
 
+    def _see_and_propose(
+        self, vectors: Tensor, grids: Tensor, numbers: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Captions [B, K, T], their scores and, in consensus, the samples to agree with."""
+        context = self._generator.see(Features(vectors, grids))
+        match self._options.method:
+            case "beam":
+                return self._search(context, self._options.count)
+            case "sample":
+                return self._sample(context, numbers)
+            case "consensus":
+                return self._search_and_sample(context, vectors)
+
     def _images_at_once(self, device: torch.device) -> int:
         options = self._options
         rows = {"sample": _TRIES * options.count, "consensus": _SAMPLES}.get(options.method, 1)
         return max(1, rows_at_once(device) // max(rows, options.beam, options.count))
 
-    def _search(
-        self, context: Context, vectors: Tensor, keep: int | None = None
-    ) -> tuple[Tensor, Tensor]:
-        keep, bonus = keep or self._options.count, self._options.length_bonus
+    def _search(self, context: Context, keep: int) -> tuple[Tensor, Tensor]:
+        bonus = self._options.length_bonus
 
         def reshape(logprobs: Tensor, position: int) -> Tensor:
             logprobs[:, END] -= bonus
@@ -123,10 +147,8 @@ class Decoder:
         beam = max(self._options.beam, keep)
         return beam_search(self._generator, context, beam, reshape, keep, bonus)
 
-    def _sample(self, context: Context, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        options, device = self._options, vectors.device
-        images = torch.arange(self._seen, self._seen + len(vectors), device=device)
-        self._seen += len(vectors)
+    def _sample(self, context: Context, images: Tensor) -> tuple[Tensor, Tensor]:
+        options, device = self._options, images.device
         tries = torch.arange(1 if options.count == 1 else _TRIES * options.count, device=device)
         keys = fold(fold(key_of("decoding", options.seed), images)[:, None], tries)
 
@@ -137,9 +159,9 @@ class Decoder:
         episodes = play(self._generator, context, keys, reshape=reshape)
         return episodes.tokens.unflatten(0, keys.shape), torch.zeros(keys.shape)
 
-    def _agree(self, context: Context, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    def _search_and_sample(self, context: Context, vectors: Tensor) -> tuple[Tensor, ...]:
         keep = max(_CANDIDATES, self._options.beam, self._options.count)
-        candidates, scores = self._search(context, vectors, keep)
+        candidates, scores = self._search(context, keep)
         # The same keys for every image, so that a photo's caption is the same wherever it comes.
         keys = fold(key_of("consensus"), torch.arange(_SAMPLES, device=vectors.device))
         keys = keys.expand(len(vectors), -1)
@@ -147,9 +169,7 @@ class Decoder:
         if self._discriminator:
             logits = self._discriminator(candidates.flatten(0, 1), vectors)
             scores = scores + logits.unflatten(0, scores.shape).diagonal(dim1=0, dim2=2).T
-        scores = agreement(candidates, samples.unflatten(0, (-1, _SAMPLES))) + _RERANKING * scores
-        scores, order = scores.sort(dim=1, descending=True, stable=True)
-        return candidates.take_along_dim(order[..., None], dim=1), scores
+        return candidates, scores, samples.unflatten(0, (-1, _SAMPLES))
 
     def _limit_length(self, scores: Tensor, position: int) -> Tensor:
         if position < self._options.min_length:

@@ -14,6 +14,10 @@ class Features(NamedTuple):
     vectors: Tensor  # [B, F]
     grids: Tensor  # [B, N, C]
 
+    def take(self, images: Tensor) -> "Features":
+        images = images.to(self.vectors.device, non_blocking=True)
+        return Features(*(part.index_select(0, images) for part in self))
+
 
 class StoredFeatures:
     """A dataset's features. A GPU holds them all if it has room, and otherwise they stay in their
@@ -25,13 +29,13 @@ class StoredFeatures:
 
     def __getitem__(self, images: Tensor) -> Features:
         if self._resident:
-            return Features(*(part[images.to(self.device)] for part in self._resident))
+            return self._resident.take(images)
         rows = images.cpu().numpy()
         return Features(*(torch.from_numpy(part[rows]).to(self.device) for part in self._arrays))
 
     @cached_property
-    def _resident(self) -> list[Tensor]:
+    def _resident(self) -> Features | None:
         size = sum(part.nbytes for part in self._arrays)
         if self.device.type != "cuda" or size > _SHARE_OF_A_GPU * torch.cuda.mem_get_info()[0]:
-            return []
-        return [torch.tensor(part, device=self.device) for part in self._arrays]
+            return None
+        return Features(*(torch.tensor(part, device=self.device) for part in self._arrays))

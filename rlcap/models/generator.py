@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from rlcap.data.vocabulary import END, UNKNOWN
 from rlcap.models.attention import GridAttention
 from rlcap.models.captions import real_positions
+from rlcap.models.chance import fold
 from rlcap.models.features import Features
 from rlcap.models.hardware import has_fixed_shapes
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
 from rlcap.models.prefixes import prefix_tree
-from rlcap.models.recurrence import advance, run_lstm
-from rlcap.models.softmax import pick_logprobs
+from rlcap.models.recurrence import run_lstm, step_lstm
+from rlcap.models.softmax import pick_logprobs, whole_blocks
 
 
 class Context(NamedTuple):
@@ -23,10 +24,11 @@ class Context(NamedTuple):
     gates: Tensor  # [B, 4H] the image's share of the first layer's gates
     state: Tensor  # [L, 2, B, H] the hidden and cell states before any token
     memory: Tensor | None  # the grid's keys and values [2, B, heads, N, E / heads]
+    output: tuple[Tensor, Tensor]  # the policy's last layer, the same for all images
 
     def take(self, images: Tensor) -> "Context":
         memory = None if self.memory is None else self.memory.index_select(1, images)
-        return Context(self.gates[images], self.state.index_select(2, images), memory)
+        return Context(self.gates[images], self.state.index_select(2, images), memory, self.output)
 
 
 class Generator(nn.Module):
@@ -73,11 +75,14 @@ class Generator(nn.Module):
         for name, weights in parent.state_dict().items():
             own[name][: len(weights)] = weights
 
-    def forward(self, features: Features, captions: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, features: Features, captions: Tensor, keys: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Teacher forcing: each token's log-probability [B, K, T], and zero after a caption's end.
 
         The first result is the likelihood of human text. The second is under the policy, which
         cannot write the unknown token. An image's captions share the work on a common beginning.
+        `keys` [B] decide each image's dropout.
         """
         count, each, length = captions.shape
         rows, real = captions.flatten(0, 1), real_positions(captions)
@@ -85,13 +90,16 @@ class Generator(nn.Module):
         tree = prefix_tree(torch.column_stack([owners, rows[:, :-1]]), real.flatten(0, 1))
         images, roots = owners[tree.rows], owners[tree.rows[tree.levels[0]]]
         previous = F.pad(rows, (1, 0), value=END)[tree.rows, tree.positions]
+        places = tree.rows % each * length + tree.positions
+        node_keys = None if keys is None else fold(keys[images], places)
 
-        pictures, first, memory = self._look(features)
+        pictures, first, memory = self._look(features, keys)
         outputs = self._words(previous).to(pictures.dtype) + pictures.index_select(0, images)
-        for (of_input, of_hidden, bias), state in zip(self._layers(), first, strict=True):
-            gates = F.linear(self.dropout(outputs), of_input, bias)
-            outputs = run_lstm(gates, state.index_select(1, roots), of_hidden, tree)
-        logits = self._logits(memory, images, outputs, each * length)
+        for layer, (of_input, of_hidden, *biases) in enumerate(self._layers()):
+            gates = F.linear(self.dropout(outputs, node_keys, layer), of_input, torch.add(*biases))
+            outputs = run_lstm(gates, first[layer].index_select(1, roots), of_hidden, tree)
+        summary = self._summarise(memory, images, outputs, each * length, node_keys)
+        logits = F.linear(summary, self.embedding.weight, self.word_bias)
 
         words = torch.stack([rows, torch.full_like(rows, UNKNOWN)])
         picked = pick_logprobs(logits, tree.nodes.expand_as(words), words)
@@ -101,8 +109,11 @@ class Generator(nn.Module):
 
     def see(self, features: Features) -> Context:
         pictures, first, memory = self._look(features)
-        of_input, _, bias = self._layers()[0]
-        return Context(F.linear(pictures, of_input, bias), first, memory)
+        of_input, _, *biases = self._layers()[0]
+        weight, bias = whole_blocks(self.embedding.weight, self.word_bias)
+        bias[UNKNOWN : UNKNOWN + 1].fill_(-torch.inf)  # G may expect a rare word, but not write one
+        gates = F.linear(pictures, of_input, torch.add(*biases))
+        return Context(gates, first, memory, (weight, bias))
 
     @torch.no_grad()
     def step(
@@ -110,29 +121,30 @@ class Generator(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Reads one token a row. Returns the policy's logits [R, V] for the next, and the state.
 
-        `images` [R] gives each row's place in `context`, and no image has over `most` rows.
+        `images` [R] gives each row's place in `context`, and no image has over `most` rows. The
+        logits go on past the vocabulary with -inf, to a round size.
         """
         new_state = torch.empty_like(state)
-        for layer, (of_input, of_hidden, bias) in enumerate(self._layers()):
+        for layer, (of_input, of_hidden, *biases) in enumerate(self._layers()):
             if layer:
-                gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, bias)
+                gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, torch.add(*biases))
             else:
                 gates = self._word_gates(tokens, of_input)
                 gates += context.gates.index_select(0, images)
-            advance(gates[: len(images)], state[layer], of_hidden, new_state[layer])
-        logits = self._logits(context.memory, images, new_state[-1, 0], most)
-        logits[:, UNKNOWN] = -torch.inf  # G may expect a rare word, but it cannot write one
-        return logits[: len(images)], new_state
+            step_lstm(gates[: len(images)], state[layer], of_hidden, new_state[layer])
+        summary = self._summarise(context.memory, images, new_state[-1, 0], most)
+        return F.linear(summary, *context.output)[: len(images)], new_state
 
-    def _layers(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each one's weights for its input and for its hidden state, and its bias."""
-        layers: Any = self.lstm.all_weights
-        return [(of_input, of_hidden, one + other) for of_input, of_hidden, one, other in layers]
+    def _layers(self) -> Any:
+        """Each one's weights for its input and for its hidden state, and its two biases."""
+        return self.lstm.all_weights
 
-    def _look(self, features: Features) -> tuple[Tensor, Tensor, Tensor | None]:
-        pictures = torch.tanh(self.image(features.vectors))
+    def _look(
+        self, features: Features, keys: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        pictures = torch.tanh(self.image(features.vectors, keys))
         first = torch.tanh(self.start(pictures)).unflatten(1, (2, self.lstm.num_layers, -1))
-        memory = self.attention.remember(features.grids) if self.attention else None
+        memory = self.attention.remember(features.grids, keys) if self.attention else None
         return pictures, first.permute(2, 1, 0, 3), memory
 
     def _words(self, tokens: Tensor) -> Tensor:
@@ -144,9 +156,16 @@ class Generator(nn.Module):
         words, places = tokens.unique(return_inverse=True)  # most rows read one of a few words
         return F.linear(pad_rows(self._words(words)), weight).index_select(0, places)
 
-    def _logits(self, memory: Tensor | None, images: Tensor, outputs: Tensor, most: int) -> Tensor:
-        """With a round number of rows."""
-        summary = self.readout(pad_rows(self.dropout(outputs)))
+    def _summarise(
+        self,
+        memory: Tensor | None,
+        images: Tensor,
+        outputs: Tensor,
+        most: int,
+        keys: Tensor | None = None,
+    ) -> Tensor:
+        """What the output layer reads, with a round number of rows."""
+        summary = self.readout(pad_rows(self.dropout(outputs, keys, "readout")))
         if self.attention:
             summary = summary + pad_rows(self.attention(memory, images, outputs, most))
-        return F.linear(summary, self.embedding.weight, self.word_bias)
+        return summary

@@ -60,6 +60,12 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on a GPU, and only a message on a CPU."""
+    of_cpu = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    return of_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
 def tune_process(threads: int) -> None:
     """Readies a process that trains for computing on the CPU."""
     torch.set_num_threads(threads)

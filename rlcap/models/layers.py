@@ -1,8 +1,14 @@
 """Layers that G and D share."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from rlcap.models.chance import key_of
+
+_MASKS = 2**18
 
 
 def round_size(size: int) -> int:
@@ -20,18 +26,31 @@ def pad_rows(values: Tensor) -> Tensor:
     return F.pad(values, (0, 0, 0, extra)) if extra else values
 
 
-class Dropout(nn.Dropout):
-    """Dropout that cuts each random 64-bit number into four, since CPUs draw them one by one."""
+class Dropout(nn.Module):
+    """Dropout in which a key decides each row's mask, whatever batch the row is in.
 
-    def forward(self, values: Tensor) -> Tensor:
+    A mask is a window on one long row of draws, which is also far cheaper than drawing it.
+    """
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.p = p
+
+    def forward(self, values: Tensor, keys: Tensor | None = None, use: object = None) -> Tensor:
+        """Each `use` of the same `keys` [R] has its own masks. Without keys, torch draws them."""
         if not self.training or not self.p:
             return values
-        if values.device.type != "cpu":
-            return super().forward(values)
-        bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64, device=values.device)
-        draws = bits.random_(-(2**63), None).view(torch.int16)[: values.numel()].view(values.shape)
-        kept = draws >= int((self.p - 0.5) * 2**16)
-        return values * kept.to(values.dtype).div_(1 - self.p)
+        if keys is None:
+            keys = torch.randint(_MASKS, values.shape[:1], device=values.device)
+        masks = _masks(self.p, values.shape[1:].numel(), use, values.dtype, values.device)
+        return values * masks[keys % _MASKS].view(values.shape)
+
+
+@cache  # a CUDA graph keeps reading them
+def _masks(p: float, width: int, use: object, dtype: torch.dtype, device: torch.device) -> Tensor:
+    chance = torch.Generator().manual_seed(key_of("dropout", width, use))
+    kept = torch.rand(_MASKS + width, generator=chance) >= p
+    return (kept / (1 - p)).to(device, dtype).unfold(0, width, 1)
 
 
 class FeatureProjection(nn.Linear):
@@ -50,6 +69,6 @@ class FeatureProjection(nn.Linear):
         self.mean.copy_(torch.tensor(mean))
         self.scale.copy_(torch.tensor(scale))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, keys: Tensor | None = None) -> Tensor:
         standard = ((features - self.mean) / self.scale).to(self.weight.dtype)
-        return super().forward(self.dropout(standard))
+        return super().forward(self.dropout(standard, keys, "features"))

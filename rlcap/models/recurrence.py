@@ -12,11 +12,21 @@ from rlcap.models.prefixes import PrefixTree
 _aten = torch.ops.aten
 
 
-def advance(gates: Tensor, state: Tensor, weight: Tensor, out: Tensor) -> Tensor:
-    """One step from the hidden and cell states [2, R, H] into `out`. Returns tanh of the new cell.
+def step_lstm(gates: Tensor, state: Tensor, weight: Tensor, out: Tensor) -> None:
+    """One step from the hidden and cell states [2, R, H] into `out`. It uses up `gates` [R, 4H]."""
+    if gates.is_cuda:
+        torch.stack(_fused_cell(gates, state[0], state[1], weight), out=out)
+    else:
+        _advance(gates, state, weight, out)
 
-    `gates` [R, 4H] holds the input's share of the gates, and is left holding their activations.
-    """
+
+def _fused_cell(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> Any:
+    """The kernel behind `nn.LSTMCell` on a GPU, given the input's share of the gates."""
+    return _aten._thnn_fused_lstm_cell(gates, hidden @ weight.T, cell)[:2]
+
+
+def _advance(gates: Tensor, state: Tensor, weight: Tensor, out: Tensor) -> Tensor:
+    """Leaves `gates` holding their activations, and returns tanh of the new cell."""
     gates += (pad_rows(state[0]) @ weight.T)[: len(gates)]
     admit, keep, candidate, show = gates.chunk(4, dim=1)
     torch.mul(keep.sigmoid_(), state[1], out=out[1]).addcmul_(admit.sigmoid_(), candidate.tanh_())
@@ -30,7 +40,14 @@ def run_lstm(gates: Tensor, first: Tensor, weight: Tensor, tree: PrefixTree) -> 
 
     `first` [2, roots, H] holds the states that the nodes of the first level start from.
     """
-    return _TreeLSTM.apply(gates, first.to(gates.dtype), weight.to(gates.dtype), tree)
+    first, weight = first.to(gates.dtype), weight.to(gates.dtype)
+    if not gates.is_cuda:
+        return _TreeLSTM.apply(gates, first, weight, tree)
+    (hidden, cell), outputs = first, []
+    for level in gates.chunk(len(tree.levels)):  # on a GPU, the tree has no branches
+        hidden, cell = _fused_cell(level, hidden, cell, weight)
+        outputs.append(hidden)
+    return torch.cat(outputs)
 
 
 class _TreeLSTM(torch.autograd.Function):
@@ -45,7 +62,7 @@ class _TreeLSTM(torch.autograd.Function):
             if level.start:
                 for source, target in zip(after, before, strict=True):
                     torch.index_select(source, 0, tree.parents[level], out=target[level])
-            squashed[level] = advance(gates[level], before[:, level], weight, after[:, level])
+            squashed[level] = _advance(gates[level], before[:, level], weight, after[:, level])
         ctx.tree = tree
         ctx.save_for_backward(gates, before, squashed, weight)
         return after[0].clone()

@@ -9,7 +9,7 @@ from rlcap.data.vocabulary import END
 from rlcap.models.chance import fold
 from rlcap.models.generator import Context, Generator
 from rlcap.models.hardware import has_fixed_shapes
-from rlcap.models.softmax import draw
+from rlcap.models.softmax import draw, uniform_pairs
 from rlcap_envs import CaptionEpisodes, Reward
 
 FREE = -1
@@ -40,18 +40,24 @@ def play(
     state and one softmax, and an episode leaves the batch when it ends.
     """
     (count, each), fixed = keys.shape, has_fixed_shapes(keys.device)
-    rows, keys = torch.arange(count * each, device=keys.device), keys.flatten()
+    rows = torch.arange(count * each, device=keys.device)
     episodes = CaptionEpisodes(rows // each, reward, generator.max_length)
+    positions = torch.arange(episodes.max_length, device=keys.device)
+    uniforms = uniform_pairs(fold(keys.flatten(), positions[:, None]))  # [T, B * K, 2]
     images, nodes = rows[:count], episodes.images
     tokens, state = torch.full_like(images, END), context.state
-    for position in range(episodes.max_length):
+    for position, chances in enumerate(uniforms):
         logits, state = generator.step(context, images, tokens, state, each)
         if reshape:
             logits = reshape(logits, position)
-        actions = torch.full_like(rows, FREE) if prefixes is None else prefixes[rows, position]
-        free = slice(None) if fixed or prefixes is None else (actions == FREE).nonzero()[:, 0]
-        drawn = draw(logits, nodes[free], fold(keys[free], position))
-        actions[free] = drawn.where(actions[free] == FREE, actions[free])
+        chances = chances if fixed else chances.index_select(0, rows)
+        if prefixes is None:
+            actions = draw(logits, nodes, chances)
+        else:
+            actions = prefixes[rows, position]
+            free = slice(None) if fixed else (actions == FREE).nonzero()[:, 0]
+            drawn = draw(logits, nodes[free], chances[free])
+            actions[free] = drawn.where(actions[free] == FREE, actions[free])
         ended = episodes.step(rows, actions)
         if fixed:
             parents, tokens, nodes = nodes, actions, rows
@@ -59,10 +65,11 @@ def play(
             running, words = (~ended).nonzero()[:, 0], logits.shape[1]
             if not len(running):
                 break
-            rows, keys = rows[running], keys[running]
+            rows = rows[running]
             branches, nodes = (nodes * words + actions)[running].unique(return_inverse=True)
             parents, tokens = branches // words, branches % words
-        images, state = images[parents], state.index_select(2, parents)
+        if not (fixed and position):  # from there on, each row follows on from itself
+            images, state = images[parents], state.index_select(2, parents)
     return episodes
 
 

@@ -38,6 +38,8 @@ class SavedModel:
     """The `config` that trained it, and the `validation` record of its epoch."""
 
     def save(self, folder: Folder) -> None:
+        """The manifest comes last, so a folder is never a model with parts of two."""
+        folder.remove(MODEL.manifest)
         folder.write(_GENERATOR, self.generator.weights)
         if self.discriminator:
             folder.write(_DISCRIMINATOR, self.discriminator.weights)

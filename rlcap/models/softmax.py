@@ -10,27 +10,41 @@ from torch.autograd.function import once_differentiable
 _BLOCK = 64
 
 
-def draw(logits: Tensor, rows: Tensor, keys: Tensor) -> Tensor:
-    """For each key, a word drawn from the softmax of `logits[row]`.
+def whole_blocks(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """An output layer with banned words appended, up to a size that `draw` and `top_words` take.
+
+    A GPU also multiplies by a matrix of such a size several times as fast.
+    """
+    spare = -len(bias) % _BLOCK
+    return F.pad(weight, (0, 0, 0, spare)), F.pad(bias, (0, spare), value=-torch.inf)
+
+
+def uniform_pairs(keys: Tensor) -> Tensor:
+    """Two numbers for each key [..., 2]. They lie in (0, 1], so none picks a weight of zero."""
+    return ((torch.stack([keys >> 24, keys], dim=-1) & 0xFFFFFF) + 1) / 2**24
+
+
+def draw(logits: Tensor, rows: Tensor, uniforms: Tensor) -> Tensor:
+    """For each of `uniforms` [R, 2], a word drawn from the softmax of `logits[row]`.
 
     Drawing a block of words and then a word in it spares a running sum over the vocabulary.
     """
-    weights = _blocks(logits).flatten(1).softmax(dim=1).view(-1, _BLOCK)
+    weights = logits.softmax(dim=1).view(-1, _BLOCK)
     totals = weights.sum(dim=1).view(len(logits), -1).cumsum(dim=1, dtype=torch.float32)
-    blocks = _pick(totals.index_select(0, rows), keys >> 24)
-    within = weights.index_select(0, rows * totals.shape[1] + blocks)
-    return blocks * _BLOCK + _pick(within.cumsum(dim=1, dtype=torch.float32), keys)
+    blocks = _pick(totals.index_select(0, rows), uniforms[:, :1])
+    within = weights.index_select(0, blocks.add(rows, alpha=totals.shape[1]))
+    places = _pick(within.cumsum(dim=1, dtype=torch.float32), uniforms[:, 1:])
+    return places.add(blocks, alpha=_BLOCK)
 
 
 def top_words(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Like `topk` over the words. It looks only into the `count` blocks with the highest peaks."""
-    blocks = _blocks(scores)
+    blocks = scores.unflatten(1, (-1, _BLOCK))
     chosen = blocks.amax(dim=2).topk(min(count, blocks.shape[1])).indices
     firsts = torch.arange(len(scores), device=scores.device)[:, None] * blocks.shape[1]
     near = blocks.flatten(0, 1).index_select(0, (firsts + chosen).flatten()).view(len(scores), -1)
     values, places = near.topk(min(count, scores.shape[1]))
-    words = chosen.gather(1, places // _BLOCK) * _BLOCK + places % _BLOCK
-    return values, words.clamp_(max=scores.shape[1] - 1)  # padding ties with banned words at -inf
+    return values, chosen.gather(1, places // _BLOCK) * _BLOCK + places % _BLOCK
 
 
 def pick_logprobs(logits: Tensor, rows: Tensor, words: Tensor) -> Tensor:
@@ -57,13 +71,5 @@ class _PickLogprobs(torch.autograd.Function):
         return chances, None, None
 
 
-def _blocks(logits: Tensor) -> Tensor:
-    if spare := -logits.shape[1] % _BLOCK:
-        logits = F.pad(logits, (0, spare), value=-torch.inf)
-    return logits.unflatten(1, (-1, _BLOCK))
-
-
-def _pick(totals: Tensor, bits: Tensor) -> Tensor:
-    """Inverts running totals at a point in (0, 1], which never picks a weight of zero."""
-    uniform = ((bits & 0xFFFFFF) + 1)[:, None] / 2**24
+def _pick(totals: Tensor, uniform: Tensor) -> Tensor:
     return torch.searchsorted(totals, uniform * totals[:, -1:])[:, 0]

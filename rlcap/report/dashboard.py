@@ -1,10 +1,16 @@
 """TensorBoard over a run's curves."""
 
 import logging
+import threading
+import time
+from contextlib import suppress
+from tempfile import TemporaryDirectory
 
 from rlcap.errors import UserError
-from rlcap.runs import RUN
+from rlcap.runs import EVENTS, RUN
 from rlcap.storage import Folder, PathLike
+
+_REFRESH_SECONDS = 10
 
 
 def tensorboard(run: PathLike, port: int | None = None) -> str:
@@ -15,12 +21,27 @@ def tensorboard(run: PathLike, port: int | None = None) -> str:
     folder.read_manifest(RUN)
     for name in ("werkzeug", "tensorboard"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    logdir = folder.path
+    if not folder.is_local:
+        logdir = (copy := TemporaryDirectory(prefix="rlcap-")).name
+        threading.Thread(target=_follow, args=(folder, copy), daemon=True).start()
     board = program.TensorBoard()
     # Each epoch has its own events file, and the fast loader is a second server.
     board.configure(
-        logdir=folder.path, host="127.0.0.1", port=port, load_fast="false", reload_multifile=True
+        logdir=logdir, host="127.0.0.1", port=port, load_fast="false", reload_multifile=True
     )
     try:
         return board.launch()
     except program.TensorBoardServerException as error:
         raise UserError(f"{error.msg}. Choose another --port.") from None
+
+
+def _follow(run: Folder, copy: TemporaryDirectory[str]) -> None:
+    """Copies a remote run's events files as they appear. They never change."""
+    while True:
+        with suppress(OSError):  # the next round tries again
+            for part in [EVENTS, *(f"trials/{n}/{EVENTS}" for n in (run / "trials").names())]:
+                source, target = run / part, Folder.at(copy.name) / part
+                for name in source.names() - target.names():
+                    target.write(name, source.read(name))
+        time.sleep(_REFRESH_SECONDS)

@@ -3,9 +3,12 @@
 import html
 import io
 import json
+import tempfile
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw
@@ -15,6 +18,7 @@ from tensorboardX.summary import hparams, scalar, text
 
 from rlcap.data.photos import PhotoError, load_photo
 from rlcap.report.wording import short_name
+from rlcap.runs import EVENTS
 from rlcap.storage import Folder
 
 _BEST = "val/best"
@@ -29,7 +33,20 @@ def write_events(
     searched: Mapping[str, Any],
 ) -> None:
     """Adds some epochs' records. Their `captions` are for the paths in `photos`."""
-    writer = FileWriter(str(run / "events"), filename_suffix=f".{first_epoch:05}")
+    with tempfile.TemporaryDirectory() as scratch:
+        with closing(FileWriter(scratch, filename_suffix=f".{first_epoch:05}")) as writer:
+            _add(writer, records, first_epoch, photos, searched)
+        [file] = Path(scratch).iterdir()
+        (run / EVENTS).write(file.name, file.read_bytes())
+
+
+def _add(
+    writer: FileWriter,
+    records: Sequence[Mapping[str, Any]],
+    first_epoch: int,
+    photos: Sequence[str],
+    searched: Mapping[str, Any],
+) -> None:
     if searched and first_epoch == 1:
         plain = int | float | str
         values = {
@@ -47,7 +64,6 @@ def write_events(
             # The picture's font has only Latin letters. TensorBoard reads text as Markdown.
             lines = html.escape("\n".join(captions))
             writer.add_summary(text("samples/captions", f"<pre>{lines}</pre>"), epoch)
-    writer.close()
 
 
 def _sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:

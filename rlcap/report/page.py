@@ -11,7 +11,7 @@ from rlcap.report import pictures, wording
 from rlcap.report.ranking import effects
 from rlcap.runs import BEST_CONFIG, ENDED, HISTORY, REPORT, RESULT, RUN, trial_folder
 from rlcap.spreadsheets import csv_bytes
-from rlcap.storage import Folder, PathLike
+from rlcap.storage import Folder, PathLike, below
 
 _TABLE = "trials.csv"
 
@@ -49,11 +49,13 @@ def render(folder: Folder, template: str, **values: Any) -> str:
     templates.filters |= {"thumbnail": pictures.thumbnail, "file_name": lambda p: Path(p).name}
     page = templates.get_template(template).render(name=Path(folder.path).name, **values)
     folder.write(REPORT, page.encode())
-    return f"{folder}/{REPORT}"
+    return below(folder.address, REPORT)
 
 
 def _as_typed(folder: Folder, name: str) -> str:
     """From the working directory where it is below that, so a shared page shows no home folder."""
+    if not folder.is_local:
+        return below(folder.address, name)
     path = Path(folder.path, name)
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 

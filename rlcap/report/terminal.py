@@ -11,6 +11,7 @@ from rich.text import Text
 
 from rlcap.report.wording import experiment_cells, findings, trial_cells, verdict
 from rlcap.runs import REPORT
+from rlcap.storage import below
 
 _EXAMPLES = 4
 _SCORES = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")
@@ -30,7 +31,7 @@ def cell_table(cells: list[list[str]]) -> Table:
     return table
 
 
-def print_result(result: dict[str, Any], run: Path) -> None:
+def print_result(result: dict[str, Any], run: str) -> None:
     best = result["model"]
     if "trials" in result:
         Console().print(trial_table(result["trials"], result["metric"]))
@@ -41,13 +42,13 @@ def print_result(result: dict[str, Any], run: Path) -> None:
         )
     click.echo("\n" + "  ".join(f"{name} {best[f'val/{name}']:.3f}" for name in _SCORES))
     click.echo("\n".join([verdict(result), *findings(result)]))
-    click.echo(f"Model: {run / 'model'}\nReport: {run / REPORT}")
+    click.echo(f"Model: {below(run, 'model')}\nReport: {below(run, REPORT)}")
 
 
-def print_experiment(result: dict[str, Any], folder: Path) -> None:
+def print_experiment(result: dict[str, Any], folder: str) -> None:
     Console(width=120).print(cell_table(experiment_cells(result)))
     for example in result["examples"][:_EXAMPLES]:
         click.echo(Path(example["path"]).name)
         for arm, caption in example["captions"].items():
             click.echo(f"  {arm + ':':<10}{caption}")
-    click.echo(f"Report: {folder / REPORT}")
+    click.echo(f"Report: {below(folder, REPORT)}")

@@ -1,6 +1,8 @@
 """Updates of G, and the average of its weights."""
 
 import copy
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from rlcap.errors import UserError
 from rlcap.models.features import Features
 from rlcap.models.generator import Generator
 from rlcap.models.hardware import mixed_precision, on_cpu
-from rlcap.models.replay import ReplayedWithGradients
+from rlcap.models.replay import Replayed
 from rlcap.rl.losses import Lesson, generator_loss
 
 _MOST_GRADIENT_NORM = 1.0
@@ -36,42 +38,65 @@ class GeneratorTrainer:
         self.optimizer = torch.optim.AdamW(
             self._weights, learning_rate, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True
         )
-        self._logprobs = ReplayedWithGradients(self._teacher_force, generator)
         self.dtype, self._horizon = dtype, horizon
-        self._first_policy: Tensor | None = None
+        sizes = [weights.numel() for weights in self._weights]
+        self._results = generator.word_bias.new_zeros(1 + sum(sizes))  # the gradient, then the loss
+        for weights, gradient in zip(self._weights, self._results[:-1].split(sizes), strict=True):
+            weights.grad = gradient.view_as(weights)
+        self._differentiate = Replayed(self._find_gradient)
+        self._first_policy = list[Tensor]()
         self.updates = 0  # in the present stage
 
-    def update(self, features: Features, lesson: Lesson, again: bool = False) -> float:
-        loss = self.loss(features, lesson, again)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.apply_gradients()
-        return loss.item()
+    def update(
+        self,
+        features: Features,
+        lesson: Lesson,
+        keys: Tensor,
+        again: bool = False,
+        add_up: Callable[[Tensor], None] | None = None,
+    ) -> Tensor:
+        """Returns the loss, for `read_losses`. Until then, the host need not wait for a GPU.
 
-    def loss(self, features: Features, lesson: Lesson, again: bool = False) -> Tensor:
-        """`again` marks a further pass over the last lesson, with the same seed for dropout."""
-        lesson = Lesson(*(part.to(features.vectors.device) for part in lesson))
-        likelihood, policy = self._logprobs(*features, lesson.captions)
+        `keys` [B] decide dropout. `again` marks a further pass over the last lesson. Where each
+        learner has a part of the batch, `add_up` sums a tensor over them in place.
+        """
+        inputs = (part.to(self._results.device, non_blocking=True) for part in (keys, *lesson))
+        policy = self._differentiate(*features, *inputs, *(self._first_policy if again else ()))
         if not again:
-            self._first_policy = policy.detach().clone()
-        return generator_loss(lesson, likelihood, policy, self._first_policy if again else None)
+            self._first_policy = [policy]
+        if add_up:
+            add_up(self._results)
+        return self._descend()
 
-    def _teacher_force(
-        self, generator: Generator, vectors: Tensor, grids: Tensor, captions: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _find_gradient(
+        self,
+        vectors: Tensor,
+        grids: Tensor,
+        keys: Tensor,
+        captions: Tensor,
+        imitation: Tensor,
+        advantages: Tensor,
+        first_policy: Tensor | None = None,
+    ) -> Tensor:
         with mixed_precision(captions.device, self.dtype):
-            return generator(Features(vectors, grids), captions)
+            likelihood, policy = self.generator(Features(vectors, grids), captions, keys)
+        lesson = Lesson(captions, imitation, advantages)
+        loss = generator_loss(lesson, likelihood, policy, first_policy)
+        parts = *torch.autograd.grad(loss, self._weights), loss.detach()
+        torch.cat([part.flatten() for part in parts], out=self._results)
+        return policy.detach()
 
     @torch.no_grad()
-    def apply_gradients(self) -> None:
-        norm = torch.nn.utils.clip_grad_norm_(self._weights, _MOST_GRADIENT_NORM)
-        if not norm.isfinite():
-            raise UserError("G's gradient is not finite. Start a run with a lower learning rate.")
+    def _descend(self) -> Tensor:
+        gradient, loss = self._results[:-1], self._results[-1]
+        norm = gradient.dot(gradient).sqrt()
+        gradient /= (norm / _MOST_GRADIENT_NORM).clamp(min=1)
         self.optimizer.step()
         self.updates += 1
         # Early on, the average follows the last quarter of the updates.
         share = min(1, max(1 / self._horizon, 4 / self.updates))
         torch._foreach_lerp_(self._means, self._weights, share)
+        return loss.where(norm.isfinite(), torch.nan)
 
     def restart(
         self, weights: dict[str, Tensor], learning_rate: float, weight_decay: float
@@ -96,3 +121,11 @@ class GeneratorTrainer:
 
     def _parts(self) -> dict[str, Any]:
         return {"generator": self.generator, "average": self.average, "optimizer": self.optimizer}
+
+
+def read_losses(losses: Sequence[Tensor]) -> list[float]:
+    """The losses of some updates, after which G's weights are known to be usable."""
+    figures = torch.stack(list(losses)).tolist()
+    if not all(map(math.isfinite, figures)):
+        raise UserError("G's gradient is not finite. Start a run with a lower learning rate.")
+    return figures

@@ -1,6 +1,8 @@
 """The environment's reward: D's belief that a person wrote the caption, mixed with others."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 import torch
@@ -10,6 +12,8 @@ from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.hardware import rows_at_once
 from rlcap_envs import Reward
+
+_WORTH_A_GPU = 2000  # rows to sort
 
 
 def discriminator_reward(discriminator: Discriminator, vectors: Tensor) -> Reward:
@@ -43,10 +47,19 @@ def weighted_sum(terms: Sequence[tuple[float, Reward]]) -> Reward:
     """Adds up rewards, and asks them about each distinct image and caption only once."""
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
-        pairs = torch.column_stack([images, captions]).int().cpu().numpy()
-        as_bytes = pairs.view(f"V{pairs[0].nbytes}")[:, 0]  # far faster to sort than rows
-        _, first, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
-        earned = [weight * term(images[first], captions[first]) for weight, term in terms]
-        return torch.stack(earned).sum(dim=0)[copies]
+        first, copies = _distinct(torch.column_stack([images, captions]).int())
+        images, captions = images[first], captions[first]
+        return reduce(add, (weight * term(images, captions) for weight, term in terms))[copies]
 
     return reward
+
+
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The place of one of each distinct row, and which of those each row equals."""
+    if rows.is_cpu or len(rows) < _WORTH_A_GPU:
+        as_bytes = rows.cpu().numpy().view(f"V{rows[0].nbytes}")[:, 0]  # far faster to sort
+        _, first, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
+        return torch.from_numpy(first), torch.from_numpy(copies)
+    distinct, kinds = rows.unique(dim=0, return_inverse=True)
+    places = torch.arange(len(rows), device=rows.device)
+    return places.new_empty(len(distinct)).scatter_(0, kinds, places), kinds

@@ -1,31 +1,34 @@
 """The paper's schedule as an RLlib Algorithm. One iteration is one epoch."""
 
 import math
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from itertools import islice, starmap
 from typing import Any
 
 import ray
-import torch
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.policy.sample_batch import SampleBatch
 from ray.tune import PlacementGroupFactory
+from torch import Tensor
 
 from rlcap.models.chance import key_of
-from rlcap.rl.generator_trainer import GeneratorTrainer
-from rlcap.rl.losses import Samples
+from rlcap.rl.generator_trainer import GeneratorTrainer, read_losses
 from rlcap.training.algorithm_config import CaptionGANConfig
 from rlcap.training.crew import Crew
-from rlcap.training.feed import Feed, feed
+from rlcap.training.failures import explained_failures
+from rlcap.training.feed import Arrays, Feed, feed
 from rlcap.training.job import Job
 from rlcap.training.journal import Journal
+from rlcap.training.learner import Learners
 from rlcap.training.sampler import image_keys, keyed_images
 from rlcap.training.schedule import Stage
 from rlcap.training.stage_cache import StageCache
 from rlcap.training.weights import pack, unpack
 
 _DISCRIMINATOR_CHUNK = 32  # batches whose negatives are generated at once
+_UNREAD_STEPS = 32
 _HELD_OUT = 512  # validation images on which D is assessed
 
 
@@ -35,6 +38,7 @@ class CaptionGAN(Algorithm):
     job: Job
     journal: Journal
     trainer: GeneratorTrainer
+    learners: Learners
     learner_group: Any
     reported: int
     """How many epochs' records `step` has returned."""
@@ -58,18 +62,11 @@ class CaptionGAN(Algorithm):
         self.crew.work_side_by_side(False)
 
     def pretrain_generator(self, steps: range) -> None:
-        for step in steps:
-            self._log({"generator/likelihood_loss": self._update("likelihood", step)})
+        self.learners.synchronise(self.crew.plan.learner.threads)
+        self._learn("generator/likelihood_loss", ((step, None) for step in steps))
 
     def train_generator(self, steps: range, sampled: Feed) -> None:
-        for step in steps:
-            with self._timer("rollouts"):
-                batch = next(sampled)
-            samples = Samples(*(torch.from_numpy(batch[name]) for name in Samples._fields))
-            loss = self._update("policy", step, samples)
-            self._log({"generator/policy_loss": loss, "generator/reward": batch["rewards"].mean()})
-            lag = int(step - batch["generator_version"].min())
-            self.metrics.log_value("generator/lag", lag, reduce="max")
+        self._learn("generator/policy_loss", ((step, self._take(sampled, step)) for step in steps))
 
     def train_discriminator(self, steps: range) -> None:
         for start in range(0, len(steps), _DISCRIMINATOR_CHUNK):
@@ -92,6 +89,7 @@ class CaptionGAN(Algorithm):
             best = unpack(self.journal.best_weights())
             trainer.restart(best, *self.job.rates("policy"))
         self.crew.work_side_by_side(policy.max_lag > 0)
+        self.learners.synchronise(self.crew.plan.learner.threads)
         self.crew.publish_discriminator()
 
         def request(steps: range, now: int) -> list[ray.ObjectRef]:
@@ -101,18 +99,25 @@ class CaptionGAN(Algorithm):
         steps = self.job.schedule.policy_steps(epoch)
         return feed(self._batches["policy"], steps, policy.max_lag, request, ray.get)
 
-    def _update(self, stage: str, step: int, samples: Samples | None = None) -> float:
-        images, key = self._batches[stage][step], self._batches[stage].key(step)
-        policy, lesson = self.job.config.policy, self.job.lesson(images, key, samples)
-        arrays = {"images": images, **{k: part.numpy() for k, part in lesson._asdict().items()}}
-        with self._timer("learner"):
-            for number in range(policy.passes if samples and policy.estimator == "ppo" else 1):
-                results = self.learner_group.update(
-                    batch=SampleBatch(arrays).as_multi_agent(DEFAULT_MODULE_ID),
-                    timesteps={"key": key, "again": number > 0},
-                )
-        self.on_step()
-        return float(results[0][DEFAULT_MODULE_ID]["total_loss"].peek())
+    def _take(self, sampled: Feed, step: int) -> Arrays:
+        with self._timer("rollouts"):
+            batch = next(sampled)
+        self._log({"generator/reward": batch["rewards"].mean()})
+        lag = int(step - batch["generator_version"].min())
+        self.metrics.log_value("generator/lag", lag, reduce="max")
+        return batch
+
+    def _learn(self, name: str, batches: Iterator[tuple[int, Arrays | None]]) -> None:
+        """Losses are read after several steps, so that a GPU never waits for the host."""
+
+        def update(step: int, sampled: Arrays | None) -> Tensor:
+            self.on_step()
+            with self._timer("learner"):
+                return self.learners.update(step, sampled)
+
+        while losses := list(starmap(update, islice(batches, _UNREAD_STEPS))):
+            for loss in read_losses(losses):
+                self._log({name: loss})
 
     def _await_discriminator(self) -> None:
         if self._judging:
@@ -131,6 +136,7 @@ class CaptionGAN(Algorithm):
 
     # An epoch from end to end.
 
+    @explained_failures()
     def step(self) -> dict[str, Any]:
         """Returns the next epoch's record, not RLlib's 350 figures.
 
@@ -185,14 +191,20 @@ class CaptionGAN(Algorithm):
         return PlacementGroupFactory([share.bundle() for share in config["plan"].shares()], "PACK")
 
     def setup(self, config: Any) -> None:
-        self.crew = Crew(config.plan)
-        super().setup(config)
-        self.crew.runners = list(self.env_runner_group._worker_manager.actors().values())
-        self._start()
+        self.crew, self._held = Crew(config.plan), ExitStack()
+        try:
+            with explained_failures():
+                super().setup(config)
+                self.crew.runners = list(self.env_runner_group._worker_manager.actors().values())
+                self._start()
+        except BaseException:
+            self.cleanup()
+            raise
 
+    @explained_failures()
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Gives these processes to the next trial, which spares it their start."""
-        self._cache.release()
+        self._held.close()
         self.config = self.get_default_config().update_from_dict(new_config)
         self.learner_group.shutdown()
         self.learner_group = self.config.build_learner_group(spaces=self.spaces)
@@ -204,10 +216,13 @@ class CaptionGAN(Algorithm):
         self.job = Job(self.config.settings)
         self.journal = Journal(self.config.folder, self.job, self.config.searched)
         self.trainer = self.learner_group._learner.trainer
+        self.learners = Learners(self.learner_group._learner, self.config.plan)
+        self._held.callback(self.learners.stop)
         self.on_step: Callable[[], None] = lambda: None
         self.reported = 0
         self._cache = StageCache(self.job, self.config.stops)
-        self._batches = {n: self.job.batches(n) for n in ("likelihood", "policy", "discriminator")}
+        self._held.callback(self._cache.release)
+        self._batches = {n: self.job.batches(n) for n in ("policy", "discriminator")}
         self._judging = None
         if checkpoint := self.journal.checkpoint():
             self._load(checkpoint)
@@ -234,12 +249,14 @@ class CaptionGAN(Algorithm):
         return []  # `get_state` has them all
 
     def cleanup(self) -> None:
-        self._cache.release()
-        super().cleanup()
+        """RLlib would ask each runner to stop, and wait for a busy one."""
+        self._held.close()
+        if runners := getattr(self, "env_runner_group", None):
+            runners._worker_manager.clear()
         self.crew.stop()
 
     def _setup_logdir(self) -> None:
-        self._logdir = str(self.config["folder"])  # Tune's own choice is a new folder in the home
+        self._logdir = tempfile.gettempdir()  # it stays unused; Tune would make one in the home
 
     def __repr__(self) -> str:
         return "learner"  # its name in Ray's dashboard

@@ -1,24 +1,63 @@
 """A run's whole state as a file: tensors and plain values, which load without running any code."""
 
 import io
-import pickle
+import zipfile
 from typing import Any
 
 import torch
 
+from rlcap.console import say
+from rlcap.errors import UserError
+from rlcap.models.hardware import is_out_of_memory
 from rlcap.storage import Folder
+
+_NEWEST, _PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
+
+
+def save_checkpoint(folder: Folder, state: dict[str, Any]) -> None:
+    """The one before it is kept, in case this one is damaged."""
+    if folder.has(_NEWEST):
+        folder.rename(_NEWEST, _PREVIOUS)
+    write_state(folder, _NEWEST, state)
+
+
+def load_checkpoint(folder: Folder) -> dict[str, Any] | None:
+    """The newest that is whole, or None if the run has none yet."""
+    if state := read_state(folder, _NEWEST):
+        return state
+    state, present = read_state(folder, _PREVIOUS), sorted(folder.names() & {_NEWEST, _PREVIOUS})
+    if present and not state:
+        raise UserError(
+            f"{folder} has no whole checkpoint. Restore {' or '.join(present)}, or delete what is "
+            "damaged to train from the start."
+        )
+    if _NEWEST in present:
+        say(f"{folder / _NEWEST} is damaged. Going on from the checkpoint before it.")
+        folder.remove(_NEWEST)  # or the next save would put it in the good one's place
+    return state
+
+
+def prune_checkpoints(folder: Folder) -> None:
+    """Keeps only the last of a finished run."""
+    if folder.has(_NEWEST):
+        folder.remove(_PREVIOUS)
 
 
 def write_state(folder: Folder, name: str, state: dict[str, Any]) -> None:
-    with folder.create(name) as file:
-        torch.save(state, file)
+    torch.save(state, content := io.BytesIO())  # into a file, torch would garble a disk's errors
+    folder.write(name, content.getvalue())
 
 
 def read_state(folder: Folder, name: str) -> dict[str, Any] | None:
     """None if the file is missing or damaged."""
     if not folder.has(name):
         return None
+    content = folder.read(name)
     try:
-        return torch.load(io.BytesIO(folder.read(name)), weights_only=True)
-    except (RuntimeError, ValueError, EOFError, pickle.UnpicklingError):
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch ignores its own checksums
+            return None
+        return torch.load(io.BytesIO(content), weights_only=True)
+    except Exception as error:  # damage raises many kinds
+        if is_out_of_memory(error):
+            raise
         return None

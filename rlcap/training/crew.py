@@ -15,17 +15,10 @@ from rlcap.training.weights import Weights
 
 class Crew:
     def __init__(self, plan: Plan) -> None:
-        in_trial = ray.util.get_current_placement_group() is not None
-        self._whole_plan = self._plan = plan
+        self._whole_plan = self.plan = plan
         self.runners: list[Any] = []
         self.discriminator: Any = (
-            ray.remote(DiscriminatorActor)
-            .options(
-                num_cpus=plan.discriminator.cpus,
-                num_gpus=plan.discriminator.gpus,
-                placement_group_bundle_index=len(plan.shares()) - 1 if in_trial else -1,
-            )
-            .remote()
+            ray.remote(DiscriminatorActor).options(**plan.placement(-1)).remote()
         )
 
     def start(self, settings: Config) -> None:
@@ -37,8 +30,8 @@ class Crew:
     def work_side_by_side(self, at_once: bool) -> None:
         """Divides the cores among the actors, or gives all of them to each in its turn."""
         self._at_once = at_once
-        self._plan = self._whole_plan.side_by_side() if at_once else self._whole_plan
-        tune_process(self._plan.learner.threads)
+        self.plan = self._whole_plan.side_by_side() if at_once else self._whole_plan
+        tune_process(self.plan.learner.threads)
         self._judge = self._newest_judge = None  # D's weights, which do not lag across the change
 
     def publish_generator(self, weights: Weights) -> None:
@@ -51,7 +44,7 @@ class Crew:
 
     def roll_out(self, method: str, **arrays: np.ndarray) -> list[ray.ObjectRef]:
         """Divides arrays that have a row for each image among the rollout actors."""
-        count, threads = len(arrays["images"]), self._plan.rollouts.threads
+        count, threads = len(arrays["images"]), self.plan.rollouts.threads
         judge = self._judge if method == "sample" else None
         published = Published(self._settings, self._generator, judge, threads)
         shares = np.array_split(np.arange(count), min(count, len(self.runners)))
@@ -61,7 +54,7 @@ class Crew:
         ]
 
     def train_discriminator(self, steps: range, negatives: list[ray.ObjectRef]) -> ray.ObjectRef:
-        return self.discriminator.train.remote(steps, self._plan.discriminator.threads, *negatives)
+        return self.discriminator.train.remote(steps, self.plan.discriminator.threads, *negatives)
 
     def ask_discriminator(self, method: str, *arguments: Any) -> Any:
         return ray.get([self._started, getattr(self.discriminator, method).remote(*arguments)])[1]

@@ -54,6 +54,12 @@ class Job:
             self._inherit(self.parent)
         if len(self.vocabulary) == len(SPECIAL_WORDS):
             raise UserError(f"No training word occurs {config.min_count} times. Lower min_count.")
+        smallest = self.dataset.training_size // self.batches("likelihood").per_pass
+        if config.resources.learners > smallest:
+            raise UserError(
+                f"{config.resources.learners} learners cannot divide batches of {smallest} photos. "
+                "Lower resources.learners, or raise batch_size."
+            )
 
     def _inherit(self, parent: SavedModel) -> None:
         parent.check_encoder(self.dataset.encoder, self.dataset.folder)
@@ -100,12 +106,12 @@ class Job:
     def batches(self, stage: str) -> Batches:
         return Batches(self.dataset.training_size, self.batch_size, self.config.seed, stage)
 
-    def lesson(self, images: np.ndarray, key: int, samples: Samples | None = None) -> Lesson:
+    def lesson(self, images: torch.Tensor, key: int, samples: Samples | None = None) -> Lesson:
         """All of the images' human captions or, beside samples, one of each."""
-        rows, weight = torch.tensor(images), self.config.policy.likelihood_weight
+        weight = self.config.policy.likelihood_weight
         if not samples:
-            return lesson(self.corpus.every(rows), None)
-        return lesson(self.corpus.one_each(rows, key) if weight else None, samples, weight)
+            return lesson(self.corpus.every(images), None)
+        return lesson(self.corpus.one_each(images, key) if weight else None, samples, weight)
 
     def features(self, device: torch.device) -> StoredFeatures:
         return StoredFeatures(self.dataset.vectors, self.dataset.grids, device)
@@ -132,15 +138,19 @@ class Job:
         return np.random.default_rng(0).permutation(rows)[: self.config.validation.images]
 
     @cached_property
+    def references(self) -> list[list[str]]:
+        """Those of `validation_rows`."""
+        return self.dataset.column("references", self.validation_rows)
+
+    @cached_property
     def scorer(self) -> Scorer:
         """For a caption of each of `validation_rows`."""
-        return Scorer(self.dataset.column("references", self.validation_rows), self.dataset.unit)
+        return Scorer(self.references, self.dataset.unit)
 
     @cached_property
     def held_out(self) -> Corpus:
         """The captions of `validation_rows`, by their place in it."""
-        references = self.dataset.column("references", self.validation_rows)
-        return Corpus.from_text(references, self.vocabulary, self.config.generator.max_length)
+        return Corpus.from_text(self.references, self.vocabulary, self.config.generator.max_length)
 
     @property
     def example_rows(self) -> np.ndarray:

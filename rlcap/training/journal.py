@@ -6,18 +6,16 @@ import torch
 
 from rlcap.config import Config
 from rlcap.config_files import settings_of
-from rlcap.errors import UserError
 from rlcap.models.saved import Network, SavedModel
 from rlcap.report.events import write_events
 from rlcap.report.gallery import choose_gallery
 from rlcap.runs import CAPTIONS, HISTORY, RESULT
 from rlcap.storage import Folder
-from rlcap.training.checkpoints import read_state, write_state
+from rlcap.training.checkpoints import load_checkpoint, prune_checkpoints, save_checkpoint
 from rlcap.training.job import Job
 from rlcap.training.schedule import Stage
 from rlcap.training.weights import Weights
 
-_CHECKPOINT = "checkpoint.pt"
 _OF_A_MODEL = ("stage", "epoch", "val/")
 _OF_THIS_MACHINE = {"data", "start_from", "cache", "resources", "search"}
 
@@ -74,11 +72,7 @@ class Journal:
         return cached | {"history": self.history + taken}
 
     def checkpoint(self) -> dict[str, Any] | None:
-        state = read_state(self._folder, _CHECKPOINT)
-        if self._folder.has(_CHECKPOINT) and not state:
-            raise UserError(
-                f"{self._folder}/{_CHECKPOINT} is damaged. Delete it to train from the start."
-            )
+        state = load_checkpoint(self._folder)
         self._written = len(state["journal"]["history"]) if state else 0
         return state
 
@@ -89,7 +83,7 @@ class Journal:
         standings = [self.standing(1 + done) for done in range(self._written, len(self.history))]
         paths = self._job.dataset.column("path", self._job.example_rows)
         write_events(self._folder, standings, self._written + 1, paths, self._searched)
-        write_state(self._folder, _CHECKPOINT, state)
+        save_checkpoint(self._folder, state)
         self._written = len(self.history)
 
     def export(self) -> None:
@@ -97,9 +91,10 @@ class Journal:
         job, config = self._job, self._job.config
         for name, best in self._best.items():
             self._model(best).save(self._folder / name)
-        columns = (job.dataset.column(key, job.validation_rows) for key in ("path", "references"))
+        columns = job.dataset.column("path", job.validation_rows), job.references
         photos = [{"path": path, "references": own} for path, own in zip(*columns, strict=True)]
         before, after = (self._best[name].get("captions") for name in ("pretrained", "model"))
+        prune_checkpoints(self._folder)
         self._folder.write_json(
             RESULT,
             {

@@ -26,6 +26,12 @@ class Pruner(ASHAScheduler):
         for standing in standings:
             super().on_trial_result(None, trial, standing)
 
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        """Forgets its scores. If it is resumed, it reports them again under a new name."""
+        for bracket in self._brackets:
+            for _, scores in bracket._rungs:
+                scores.pop(trial.trial_id, None)
+
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
         if decision == self.STOP:

@@ -29,22 +29,38 @@ class Share(NamedTuple):
 
 class Plan(NamedTuple):
     learner: Share
+    further_learners: Share
     rollouts: Share
     discriminator: Share
+    learners: int
     rollout_actors: int
 
     def shares(self) -> list[Share]:
-        """In RLlib's order of bundles, with D's appended."""
-        return [self.learner, *[self.rollouts] * self.rollout_actors, self.discriminator]
+        """In RLlib's order of bundles, with those of rlcap's own actors appended."""
+        further = [self.further_learners] * (self.learners - 1)
+        return [self.learner, *[self.rollouts] * self.rollout_actors, *further, self.discriminator]
+
+    def further_bundles(self) -> range:
+        return range(1 + self.rollout_actors, self.rollout_actors + self.learners)
+
+    def placement(self, bundle: int) -> dict[str, float]:
+        """The options of an actor that takes one of the shares."""
+        shares, in_trial = self.shares(), ray.util.get_current_placement_group() is not None
+        share = shares[bundle]
+        return {
+            "num_cpus": share.cpus,
+            "num_gpus": share.gpus,
+            "placement_group_bundle_index": bundle % len(shares) if in_trial else -1,
+        }
 
     def side_by_side(self) -> "Plan":
         """With threads for actors that work at once. D's short turns share the rollouts' cores."""
-        others = max(1, self.learner.threads // 2)
-        return Plan(
-            self.learner._replace(threads=max(1, self.learner.threads - others)),
-            self.rollouts._replace(threads=max(1, others // self.rollout_actors)),
-            self.discriminator._replace(threads=others),
-            self.rollout_actors,
+        every = self.discriminator.threads
+        others = max(1, every // 2)
+        return self._replace(
+            learner=self.learner._replace(threads=max(1, (every - others) // self.learners)),
+            rollouts=self.rollouts._replace(threads=max(1, others // self.rollout_actors)),
+            discriminator=self.discriminator._replace(threads=others),
         )
 
 
@@ -81,22 +97,23 @@ def plan_resources(request: Resources, nodes: Sequence[Node], trials: int = 1) -
     if cpus > total.cpus:
         raise _missing(f"{cpus} CPUs (resources.cpus), but Ray can have {total.cpus:g}")
 
-    actors = request.rollout_actors
+    actors, learners = request.rollout_actors, request.learners
     if gpus <= 1:
-        learner_gpus, rollout_gpus, discriminator_gpus = gpus / 2, gpus / 4 / actors, gpus / 4
-    else:  # the learner and D share one card, and the rollout actors have the others
-        learner_gpus, rollout_gpus, discriminator_gpus = (
-            0.5,
-            1 / math.ceil(actors / (gpus - 1)),
-            0.5,
+        cards = gpus / 2 / learners, gpus / 2 / learners, gpus / 4 / actors, gpus / 4
+    elif gpus > learners:  # the first learner shares its card with D
+        cards = 0.5, 1, 1 / math.ceil(actors / (gpus - learners)), 0.5
+    else:
+        raise UserError(
+            f"{learners} learners with a card each, and the rollout actors, need {learners + 1} "
+            "GPUs. Raise resources.gpus, or lower resources.learners."
         )
-    threads = int(min(cpus, max(node.cpus for node in nodes)))
-    plan = Plan(
-        Share(_round_down(cpus / 2), _round_down(learner_gpus), threads),
-        Share(_round_down(cpus / 4 / actors), _round_down(rollout_gpus), max(1, threads // actors)),
-        Share(_round_down(cpus / 4), _round_down(discriminator_gpus), threads),
-        actors,
+    every = int(min(cpus, max(node.cpus for node in nodes)))
+    cores = cpus / 2 / learners, cpus / 2 / learners, cpus / 4 / actors, cpus / 4
+    threads = (max(1, every // count) for count in (learners, learners, actors, 1))
+    first, further, rollouts, judge = map(
+        Share, map(_round_down, cores), map(_round_down, cards), threads
     )
+    plan = Plan(first, further, rollouts, judge, learners, actors)
     _check_fit(plan, nodes)
     return plan
 

@@ -30,6 +30,7 @@ class Sampler:
         self.generator = freeze(job.new_generator(), device, dtype)
         self.discriminator = freeze(job.new_discriminator(), device, dtype)
         self._player = Player(self.generator)
+        self._decoder = Decoder(self.generator, None, replace(job.decoding, method="beam"))
 
     def sample(self, images: np.ndarray, keys: np.ndarray) -> dict[str, np.ndarray]:
         """Samples captions, and gives each of their tokens its advantage."""
@@ -46,8 +47,7 @@ class Sampler:
 
     def caption(self, images: np.ndarray) -> list[str]:
         """By beam search, since consensus takes many times as long and needs a trained D."""
-        decoder = Decoder(self.generator, None, replace(self._job.decoding, method="beam"))
-        found = decoder.decode_stored(self._features, images)
+        found = self._decoder.decode_stored(self._features, images)
         return self._job.vocabulary.decode([own[0] for own in found])
 
     def _roll_out(self, images: np.ndarray, keys: np.ndarray, samples: int, paid: bool) -> Rollouts:

@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
-
 from rlcap.config import Config
 from rlcap.console import progress_bar, say
-from rlcap.errors import UserError
+from rlcap.runs import history_of
 from rlcap.storage import Folder
 from rlcap.training.algorithm import CaptionGAN
 from rlcap.training.algorithm_config import algorithm_options
+from rlcap.training.failures import Lost, Patience
 from rlcap.training.resources import Plan
 from rlcap.training.stage_cache import stops_of
 
@@ -24,7 +23,19 @@ _SHOWN = {
 
 
 def run_single(config: Config, plan: Plan, folder: Folder) -> None:
-    algorithm = CaptionGAN(algorithm_options(config, plan, folder, stops=stops_of(config, {})))
+    options, patience = (
+        algorithm_options(config, plan, folder, stops=stops_of(config, {})),
+        Patience(),
+    )
+    while True:
+        try:
+            return _train(CaptionGAN(options))
+        except Lost:
+            patience.bear(len(history_of(folder)))
+            say("An actor was lost. Starting new ones.")
+
+
+def _train(algorithm: CaptionGAN) -> None:
     try:
         schedule, done = algorithm.job.schedule, len(algorithm.journal.history)
         algorithm.reported = done
@@ -43,10 +54,6 @@ def run_single(config: Config, plan: Plan, folder: Folder) -> None:
                 algorithm.on_step = partial(progress.advance, bars[stage])
                 say(_describe(algorithm.train(), epochs))
                 progress.update(bars[stage], completed=(epoch + 1) * steps)
-    except (RayActorError, OutOfMemoryError) as error:
-        raise UserError(f"{error}\nAn actor was lost. Repeat the command to resume.") from None
-    except RayTaskError as error:
-        raise error.cause if isinstance(error.cause, UserError) else error from None
     finally:
         algorithm.stop()
 

@@ -5,11 +5,10 @@ import inspect
 import json
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 import rlcap
 import rlcap_envs
@@ -51,7 +50,7 @@ class StageCache:
         self._keys = dict(enumerate(epoch_keys(job), 1)) if self._folder else {}
         epochs = enumerate(job.schedule.epochs, 1)
         self._stops = [done for done, (stage, epoch) in epochs if (stage, epoch + 1) in stops]
-        self._lock: FileLock | None = None
+        self._lock: ExitStack | None = None
 
     def take_or_claim(self, done: int) -> dict[str, Any] | None:
         """The furthest state past `done` epochs. With None, it is this trial's turn to train."""
@@ -60,8 +59,8 @@ class StageCache:
         if state := self._furthest(self._folder, done):
             return state
         if ahead := [stop for stop in self._stops if stop > done]:
-            self._lock = FileLock(f"{self._folder}/{self._keys[ahead[0]]}.lock", thread_local=False)
-            self._lock.acquire()  # the operating system frees the lock of a killed process
+            self._lock = ExitStack()
+            self._lock.enter_context(self._folder.lock(f"{self._keys[ahead[0]]}.lock"))
             state = self._furthest(self._folder, done)
         if state:
             self.release()
@@ -75,13 +74,14 @@ class StageCache:
 
     def release(self) -> None:
         if self._lock:
-            self._lock.release()
+            self._lock.close()
         self._lock = None
 
     def _furthest(self, folder: Folder, done: int) -> dict[str, Any] | None:
         """A damaged entry is passed over, and replaced once its epochs are trained again."""
-        for epochs in range(len(self._keys), done, -1):
-            if state := read_state(folder, f"{self._keys[epochs]}.pt"):
+        present = folder.names()
+        for name in (f"{self._keys[epochs]}.pt" for epochs in range(len(self._keys), done, -1)):
+            if name in present and (state := read_state(folder, name)):
                 return state
         return None
 

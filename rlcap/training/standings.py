@@ -1,16 +1,23 @@
 """The table of a search's trials, kept up to date as Tune runs them."""
 
+import pickle
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.exceptions import RayActorError
 from ray.tune.experiment import Trial
 
 from rlcap.console import console, say
+from rlcap.errors import UserError
 from rlcap.report.terminal import trial_table
-from rlcap.runs import ENDED, HISTORY, PRUNED, trial_folder, trial_row
+from rlcap.runs import ENDED, PRUNED, history_of, trial_folder, trial_row
 from rlcap.storage import Folder
+from rlcap.training.failures import Lost, Patience, root_cause
 from rlcap.training.proposals import Adaptive, Listed
+
+_OF_THE_USER = "rlcap.errors.UserError: "
 
 
 class Unsaved:
@@ -24,6 +31,9 @@ class Standings(Unsaved, tune.Callback):
     def __init__(self, run: Folder, proposals: Listed | Adaptive, metric: str) -> None:
         self._run, self._proposals, self._metric = run, proposals, metric
         self._rows: list[dict[str, Any]] = []
+        self._patience = defaultdict[int, Patience](Patience)
+        self.lost: list[int] = []
+        """The trials to start again."""
         for row in self.rows():
             if row["status"] in ENDED:
                 proposals.tell(row["trial"], row["score"])
@@ -38,7 +48,7 @@ class Standings(Unsaved, tune.Callback):
         return trial_table(list(self._rows), self._metric)
 
     def history(self, number: int) -> list[dict[str, Any]]:
-        return trial_folder(self._run, number).read_json(HISTORY)
+        return history_of(trial_folder(self._run, number))
 
     def settle(self) -> None:
         """Once Tune has stopped, a trial that was under way is waiting again."""
@@ -74,8 +84,19 @@ class Standings(Unsaved, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         # Tune has just written the traceback to this file, which ends with the error itself.
-        reason = Path(trial.error_file).read_text().strip().splitlines()[-1]
-        self.fail(self._row(trial)["trial"], reason.removeprefix("rlcap.errors.UserError: "))
+        reason, number = (
+            Path(trial.error_file).read_text().strip().splitlines()[-1],
+            self._row(trial)["trial"],
+        )
+        if reason.startswith(_OF_THE_USER) or not _was_lost(trial):
+            return self.fail(number, reason.removeprefix(_OF_THE_USER))
+        self._row(trial).update(row := self._read(number))
+        try:
+            self._patience[number].bear(row["epochs"])
+        except UserError as error:
+            return self.fail(number, str(error))
+        self.lost.append(number)
+        return say(f"Trial {number} lost an actor or a node. It will go on from its last epoch.")
 
     def _read(self, number: int) -> dict[str, Any]:
         return trial_row(self._run, number, self._proposals.choices[number - 1], self._metric)
@@ -88,3 +109,10 @@ class Standings(Unsaved, tune.Callback):
         running = any(row["status"] not in (*ENDED, "failed") for row in self._rows)
         if running and not console.is_terminal and len(self._rows) <= 8:  # a log has no live table
             console.print(self.table())
+
+
+def _was_lost(trial: Trial) -> bool:
+    """Tune keeps an error of Ray's in a file of this process's own."""
+    file = trial.pickled_error_file
+    error = file and root_cause(pickle.loads(Path(file).read_bytes()))
+    return isinstance(error, Lost | RayActorError)

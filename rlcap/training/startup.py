@@ -4,10 +4,12 @@ import ipaddress
 import logging
 import os
 import shlex
+import signal
 import site
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,16 +34,20 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
         yield _dashboard_address()
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if address:
+    if address and address != "local":
         address, on_loopback = _find_cluster(address)
     else:
         address, on_loopback, options["include_dashboard"] = "local", True, dashboard
     # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
     if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
         options["runtime_env"] = {"py_executable": python}
+    # Ray's own handler exits from within its C++ code, which aborts the process.
+    on_term = signal.getsignal(signal.SIGTERM)
     with local_settings() if on_loopback else _common_settings():
         try:
             ray.init(address, **options)
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_term or signal.default_int_handler)
             yield _dashboard_address()
         finally:
             ray.shutdown()

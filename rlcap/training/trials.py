@@ -1,12 +1,11 @@
 """A search: Ray Tune runs one trial for each schedule, while a table shows how they stand."""
 
 import io
-import itertools
 import logging
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from typing import Any
 from unittest.mock import patch
@@ -51,55 +50,59 @@ def run_trials(
     standings = Standings(run, proposals, config.validation.metric)
     stops = stops_of(config, {key: values_of(values) or () for key, values in space.items()})
 
-    def waiting() -> Iterator[dict[str, Any]]:
-        for number in proposals:
-            if (row := standings.rows()[number - 1])["status"] in ENDED:
-                continue
-            try:
-                settings = load_config(config, row["settings"])
-            except UserError as error:  # values that Optuna combined, each valid by itself
-                standings.fail(number, str(error))
-            else:
-                yield algorithm_options(settings, plan, trial_folder(run, number), space, stops)
+    def options(number: int) -> dict[str, Any] | None:
+        if (row := standings.rows()[number - 1])["status"] in ENDED:
+            return None
+        try:
+            settings = load_config(config, row["settings"])
+        except UserError as error:  # values that Optuna combined, each valid by itself
+            standings.fail(number, str(error))
+            return None
+        return algorithm_options(settings, plan, trial_folder(run, number), space, stops)
 
-    # No more trials are proposed than can run, so that Optuna knows how the earlier ones ended.
-    at_once = min(search.concurrent or 2**31, trials_at_once(plan, cluster_nodes()))
     limit = _TimeLimit(search.minutes or math.inf, standings)
-    first = list(itertools.islice(proposed := waiting(), 1))
-    tuner = tune.Tuner(
-        CaptionGAN,
-        tune_config=tune.TuneConfig(
-            search_alg=_Searcher(itertools.chain(first, proposed)),
+    searcher = _Searcher(iter(proposals), standings.lost, options)
+    if searcher.has_work():
+        tuning = tune.TuneConfig(
+            search_alg=searcher,
             scheduler=_pruner(config, space, standings) if search.prune else None,
             num_samples=-1,
-            max_concurrent_trials=at_once,
+            # No more are proposed than can run, so that Optuna knows how the earlier ones ended.
+            max_concurrent_trials=min(
+                search.concurrent or 2**31, trials_at_once(plan, cluster_nodes())
+            ),
             reuse_actors=True,
-        ),
-        run_config=tune.RunConfig(
-            name="tune",
-            storage_path=run.path,
-            callbacks=[standings],
-            stop=limit,
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            verbose=0,
-        ),
+        )
+        _fit(tuning, run, standings, limit)
+    standings.settle()
+    rows = standings.rows()
+    if not any(row["status"] == "done" for row in rows):
+        errors = [row["error"] for row in rows if "error" in row]
+        if not errors:
+            raise UserError(
+                f"No trial's result reached {run}. Check that every node can write there."
+            )
+        raise UserError(f"No trial finished, and {len(errors)} failed. The first: {errors[0]}")
+    tried = sum(row["status"] != "waiting" for row in rows)
+    return rows, tried < count_trials(config, space) and limit.stop_all()
+
+
+def _fit(tuning: tune.TuneConfig, run: Folder, standings: Standings, limit: tune.Stopper) -> None:
+    running = tune.RunConfig(
+        name="tune",
+        storage_path=run.path,
+        storage_filesystem=run.filesystem,
+        callbacks=[standings],
+        stop=limit,
+        checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        verbose=0,
     )
     # The table tells of a failure, whose traceback Tune also keeps in RUN/tune.
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     live = Live(get_renderable=standings.table, console=console, transient=True)
     # Even when told to be silent, Tune prints a banner.
     with live, patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
-        if first:
-            tuner.fit()
-    standings.settle()
-    rows = standings.rows()
-    if not any(row["status"] == "done" for row in rows):
-        errors = [row["error"] for row in rows if "error" in row]
-        raise UserError(f"No trial finished, and {len(errors)} failed. The first: {errors[0]}")
-    left = any(row["status"] == "waiting" for row in rows) or len(rows) < count_trials(
-        config, space
-    )
-    return rows, left and limit.stop_all()
+        tune.Tuner(CaptionGAN, tune_config=tuning, run_config=running).fit()
 
 
 def _pruner(config: Config, space: Space, standings: Standings) -> Pruner:
@@ -115,15 +118,32 @@ def _pruner(config: Config, space: Space, standings: Standings) -> Pruner:
 
 
 class _Searcher(Unsaved, tune.search.Searcher):
-    def __init__(self, options: Iterator[dict[str, Any]]) -> None:
+    """Gives Tune the `lost` trials and then new ones, except those that have no `options`."""
+
+    def __init__(
+        self, numbers: Iterator[int], lost: list[int], options: Callable[[int], dict | None]
+    ) -> None:
         super().__init__(metric="best", mode="max")
-        self._options = options
+        self._numbers, self._lost, self._options = numbers, lost, options
+        self._next: dict | None = None
+        self._running: set[str] = set()
+
+    def has_work(self) -> bool:
+        while not self._next and (
+            number := self._lost.pop() if self._lost else next(self._numbers, 0)
+        ):
+            self._next = self._options(number)
+        return bool(self._next)
 
     def suggest(self, trial_id: str) -> Any:
-        return next(self._options, self.FINISHED)
+        if not self.has_work():
+            return None if self._running else self.FINISHED  # one that runs may yet be lost
+        self._running.add(trial_id)
+        options, self._next = self._next, None
+        return options
 
-    def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
-        """`Standings` passes the outcome on."""
+    def on_trial_complete(self, trial_id: str, *args: Any, **kwargs: Any) -> None:
+        self._running.discard(trial_id)  # `Standings` passes the outcome on
 
 
 class _TimeLimit(Unsaved, tune.Stopper):

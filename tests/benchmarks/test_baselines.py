@@ -60,10 +60,13 @@ def test_token_values_agree():
 def test_the_likelihood_loss_and_its_gradient_agree():
     generator, captions = wordy_generator(), torch.randint(WORDS, (6, 5, LENGTH))
     own = lesson(HumanCaptions(captions, torch.ones(6, 5).bool()), None)
-    ours = GeneratorTrainer(generator, torch.float32, 1, 1, 0).loss(FEATURES, own)
     plain = captioning.likelihood_loss(generator, FEATURES.vectors, captions)
     weights = [*generator.parameters()]
-    torch.testing.assert_close(*((x, torch.autograd.grad(x, weights)) for x in (ours, plain)))
+    plain.backward()
+    torch.nn.utils.clip_grad_norm_(weights, 1)
+    expected = [each.grad for each in weights]
+    ours = GeneratorTrainer(generator, torch.float32, 1, 1, 0).update(FEATURES, own, KEYS)
+    torch.testing.assert_close((ours, [each.grad for each in weights]), (plain, expected))
 
 
 @pytest.mark.parametrize("seed", range(3))

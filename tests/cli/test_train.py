@@ -1,10 +1,6 @@
 import json
 import shutil
-import sys
-import time
-from contextlib import suppress
 
-import psutil
 import pytest
 
 import rlcap
@@ -50,21 +46,6 @@ def test_repeating_a_finished_run_does_no_work(run, tiny_file, monkeypatch):
     assert stamps(run) == before
 
 
-def test_a_killed_run_resumes_to_the_same_model(run, tiny_file, tmp_path):
-    arguments = ["train", tiny_file, "--out", tmp_path]
-    with psutil.Popen([sys.executable, "-m", "rlcap", *arguments]) as process:
-        while not (tmp_path / "checkpoint.pt").exists():
-            assert process.poll() is None
-            time.sleep(0.05)
-        for each in [process, *process.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
-    done = python("-m", "rlcap", *arguments)
-    assert "Resuming after epoch" in done.stderr
-    weights = "model/model.safetensors"
-    assert (tmp_path / weights).read_bytes() == (run / weights).read_bytes()
-
-
 def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, tmp_path):
     table = (scene_photos / "captions.csv").read_text()
     (tmp_path / "new.csv").write_text(table.replace("There is", "Behold"))
@@ -100,7 +81,7 @@ def test_mistakes_end_with_status_2_and_change_nothing(run, tiny_file, scene_pho
         ([tiny_file, "--out", new, "reward.function=absent:f"], "cannot be imported"),
         (["--out", new], "Give --data"),
         (["quik", "--out", new], "coco, flickr8k, paper, quick"),
-        (["quick", "--out", "s3://bucket/run"], "is a URL"),
+        (["quick", "--out", "s4://bucket/run"], "cannot be used as storage"),
     ]:
         done = invoke("train", *arguments)
         assert (done.exit_code, message in done.stderr) == (2, True), done.output

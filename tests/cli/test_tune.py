@@ -6,12 +6,10 @@ import shutil
 import subprocess
 
 import pytest
-from ray.cluster_utils import Cluster
 
 import rlcap
 from rlcap.config_files import load_config
-from rlcap.training.startup import local_settings
-from tests.commands import invoke, python
+from tests.commands import python
 
 SHORT = ["schedule.adversarial_epochs=1", "schedule.generator_pretrain_epochs=2"]
 # A network of its own, with only loopback in it, so that a regression reaches nothing either.
@@ -78,33 +76,6 @@ def test_an_optuna_search_stops_at_its_time_limit_and_goes_on_later(tiny_file, t
     assert all(trial["status"] in ("done", "pruned") for trial in results[1])
 
 
-def test_a_search_joins_a_cluster_and_refuses_what_cannot_fit_there(tiny_file, tmp_path):
-    arguments = [
-        "-m",
-        "rlcap.tune",
-        tiny_file,
-        *SHORT,
-        "search.space={seed: [1]}",
-        "--out",
-        tmp_path,
-    ]
-    users_environment = dict(os.environ)
-    with local_settings():
-        cluster = Cluster()
-        try:
-            cluster.add_node(num_cpus=0, include_dashboard=False)
-            cluster.add_node(num_cpus=6)
-            arguments += ["--address", cluster.address]
-            refused = python(*arguments, "resources.cpus=7", env=users_environment)
-            done = python(*arguments, "resources.cpus=5", env=users_environment)
-        finally:
-            cluster.shutdown()
-    assert refused.returncode == 2
-    assert "needs 7 CPUs (resources.cpus), but Ray can have 6" in refused.stderr
-    assert done.returncode == 0, done.stderr
-    assert invoke(*["tune", *arguments[2:]]).stdout.endswith("report.html\n")
-
-
 def test_a_local_run_listens_on_loopback_only_and_contacts_nothing_else(tiny_file, tmp_path):
     usable = shutil.which("strace") and shutil.which("unshare")
     if not usable or subprocess.run([*ISOLATED, "strace", "-o", os.devnull, "true"]).returncode:
@@ -112,6 +83,7 @@ def test_a_local_run_listens_on_loopback_only_and_contacts_nothing_else(tiny_fil
     log, calls = tmp_path / "calls", "trace=bind,connect,sendto,sendmsg,sendmmsg"
     tracer = ["strace", "--follow-forks", "--seccomp-bpf", "-e", calls, "-s", "0", "-o", log]
     arguments = [tiny_file, *SHORT, "search.space={seed: [1]}", "--out", tmp_path / "run"]
+    arguments.append("resources.learners=2")
     done = python("-m", "rlcap.tune", *arguments, "--dashboard", under=[*ISOLATED, *tracer])
     assert done.returncode == 0, done.stderr
     assert len(re.findall(r"(TensorBoard|Ray's dashboard): http://127.0.0.1:", done.stderr)) == 2

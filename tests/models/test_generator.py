@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.models.chance import fold
 from rlcap.models.generator import Generator
 from rlcap.models.layers import Dropout, round_size
 from tests.small import (
@@ -59,7 +60,7 @@ def test_steps_match_one_prefix_at_a_time(heads, layers):
             plain_policy(generator, features, image, row[:position].tolist())
             for image, row in zip(images, captions, strict=True)
         ]
-        torch.testing.assert_close(logits.log_softmax(dim=1), torch.stack(expected))
+        torch.testing.assert_close(logits.log_softmax(dim=1)[:, :WORDS], torch.stack(expected))
         tokens = captions[:, position]
 
 
@@ -83,3 +84,14 @@ def test_dropout_drops_its_share_and_keeps_the_mean(share):
 def test_round_sizes_are_few_and_close():
     assert len({round_size(size) for size in range(1, 20_000)}) < 80
     assert all(size <= round_size(size) <= max(size + 7, size * 1.125) for size in range(20_000))
+
+
+@pytest.mark.usefixtures("layout")
+def test_an_images_dropout_follows_its_key_and_not_its_batch():
+    generator, features = small_generator(layers=2).train(), random_features(6)
+    captions, keys = torch.randint(2, WORDS, (6, 3, LENGTH)), fold(0, torch.arange(6))
+    whole, some = generator(features, captions, keys)[0], torch.tensor([4, 1])
+    torch.testing.assert_close(
+        generator(features.take(some), captions[some], keys[some])[0], whole[some]
+    )
+    assert (generator(features, captions, keys + 1)[0] != whole).all()

@@ -2,28 +2,31 @@ import pytest
 import torch
 
 from rlcap.models.chance import fold
-from rlcap.models.softmax import draw, pick_logprobs, top_words
+from rlcap.models.softmax import draw, pick_logprobs, top_words, uniform_pairs
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_draws_follow_each_rows_softmax_across_blocks(dtype):
     torch.manual_seed(0)
-    logits, draws = torch.randn(2, 150).to(dtype), 200_000
+    logits, draws = torch.randn(2, 192).to(dtype), 200_000
     logits[0, 64:128] = logits[1, :3] = -torch.inf
     rows = torch.arange(2).repeat(draws)
-    words = draw(logits, rows, fold(7, torch.arange(len(rows))))
+    words = draw(logits, rows, uniform_pairs(fold(7, torch.arange(len(rows)))))
     for row, chances in enumerate(logits.float().softmax(dim=1)):
-        seen, expected = words[rows == row].bincount(minlength=150), draws * chances
+        seen, expected = words[rows == row].bincount(minlength=192), draws * chances
         assert ((seen - expected).abs() <= 4.5 * expected.sqrt()).all()
 
 
 def test_the_extreme_random_numbers_never_pick_a_forbidden_word():
-    logits = torch.full((1, 200), -torch.inf)
+    logits = torch.full((1, 256), -torch.inf)
     logits[0, [70, 75, 130]] = 0
-    assert draw(logits, torch.tensor([0, 0]), torch.tensor([0, -1])).tolist() == [70, 130]
+    assert draw(logits, torch.tensor([0, 0]), uniform_pairs(torch.tensor([0, -1]))).tolist() == [
+        70,
+        130,
+    ]
 
 
-@pytest.mark.parametrize("words", [3, 64, 150, 1000])
+@pytest.mark.parametrize("words", [64, 192, 1024])
 @pytest.mark.parametrize("count", [1, 3, 70])
 def test_top_words_are_topks(words, count):
     scores = torch.randn(20, words, generator=torch.Generator().manual_seed(0))

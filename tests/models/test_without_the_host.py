@@ -1,14 +1,18 @@
 """What a GPU runs. On torch's meta device, any step that needs a tensor's values raises."""
 
+import itertools
+
 import pytest
 import torch
 
 from rlcap.models.beams import beam_search
 from rlcap.models.chance import fold
+from rlcap.models.decoding import Decoder, Decoding
 from rlcap.models.features import Features
 from rlcap.rl.corpus import HumanCaptions
 from rlcap.rl.generator_trainer import GeneratorTrainer
-from rlcap.rl.losses import lesson
+from rlcap.rl.losses import Samples, lesson
+from rlcap.rl.rewards import discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import Player
 from tests.small import LENGTH, WORDS, random_features, small_discriminator, small_generator
 
@@ -47,13 +51,47 @@ def test_replayed_sampling_follows_new_inputs_and_new_weights():
 
 
 @needs_a_gpu
-def test_replayed_updates_match_the_cpus():
+def test_replayed_updates_match_the_cpus(monkeypatch):
+    monkeypatch.setattr("rlcap.models.hardware._DROPS_ROWS", set())  # dropout follows the layout
     trainers = {
-        device: GeneratorTrainer(small_generator().to(device), torch.float32, 1, 1e-3, 0)
+        device: GeneratorTrainer(small_generator().train().to(device), torch.float32, 1, 1e-3, 0)
         for device in ("cpu", "cuda")
     }
-    for seed in range(4):
+    for seed, again in itertools.product(range(4), (False, True)):
+        keys = fold(seed, torch.arange(3))
         captions = torch.randint(WORDS, (3, 2 + seed % 2, LENGTH))
-        own = lesson(HumanCaptions(captions, torch.ones(captions.shape[:2]).bool()), None)
-        losses = [t.update(on(d, random_features(3, seed)), own) for d, t in trainers.items()]
+        human = HumanCaptions(captions, torch.ones(captions.shape[:2]).bool())
+        own = lesson(human, Samples(captions, torch.rand(captions.shape)))
+        losses = [
+            trainer.update(on(device, random_features(3, seed)), own, keys, again).item()
+            for device, trainer in trainers.items()
+        ]
         assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize(
+    "decoding", [Decoding(count=2), Decoding("consensus"), Decoding("sample", top_p=0.9, top_k=3)]
+)
+def test_replayed_decoding_matches_the_cpus(decoding):
+    on_cpu, on_gpu = (
+        Decoder(small_generator(layers=2).to(each), small_discriminator().to(each), decoding)
+        for each in ("cpu", "cuda")
+    )
+    for seed in range(3):
+        features = random_features(50, seed)
+        pairs = zip(on_cpu.decode(features), on_gpu.decode(on("cuda", features)), strict=True)
+        assert sum(expected == found for expected, found in pairs) >= 48
+
+
+@needs_a_gpu
+def test_token_values_match_the_cpus():
+    def values(device):
+        features, keys = on(device, random_features(20)), fold(0, torch.arange(20, device=device))
+        judge = discriminator_reward(small_discriminator().to(device), features.vectors)
+        player = Player(small_generator().to(device))
+        return player.roll_out(features, weighted_sum([(1, judge)]), keys, 2).prefix_values(50)
+
+    expected = values("cpu")
+    assert expected.std() > 0.02
+    torch.testing.assert_close(values("cuda").cpu(), expected, atol=0.01, rtol=0)

@@ -40,7 +40,7 @@ def test_further_passes_move_a_caption_less_than_plain_updates_do():
         trainer = GeneratorTrainer(small_generator(), torch.float32, 1, 1e-3, 0)
         before = trainer.generator(features, captions)[1][0, 0, 0].item()
         for number in range(60):
-            trainer.update(features, own, again and number > 0)
+            trainer.update(features, own, torch.arange(len(captions)), again and number > 0)
         return trainer.generator(features, captions)[1][0, 0, 0].item() - before
 
     assert 0.18 < gain(again=True) < 0.7 * gain(again=False)

@@ -63,6 +63,34 @@ def test_actors_are_processes_and_the_discriminators_new_weights_change_the_rewa
     assert after["rewards"].mean() < before["rewards"].mean() - 0.2
 
 
+def test_two_learners_make_one_learners_updates(algorithm):
+    def outcome(learners):
+        settings = {"precision": "float32", "policy.estimator": "ppo", "batch_size": 7}
+        gan = algorithm({**settings, "resources.learners": learners})
+        gan.pretrain_generator(range(1))
+        gradients = [each.grad.clone() for each in gan.trainer.generator.parameters()]
+        history = [gan.train() for _ in range(4)]
+        losses = [v for record in history for name, v in record.items() if name.endswith("_loss")]
+        return gan, gradients, losses
+
+    _, gradients, losses = outcome(1)
+    gan, *of_two = outcome(2)
+    torch.testing.assert_close(of_two[0], gradients, atol=1e-6, rtol=1e-4)
+    assert of_two[1] == pytest.approx(losses, abs=1e-3)
+
+    [further] = gan.learners.further
+    state = ray.get(further.apply.remote(lambda learner: learner.trainer.get_state()))
+    assert_same(state["generator"], networks(gan)[0])
+
+    def exhaust(learner):
+        learner.trainer.generator.forward = lambda *_: torch.empty(2**60, dtype=torch.uint8)
+
+    ray.get(further.apply.remote(exhaust))
+    with pytest.raises(UserError, match="Out of memory"):
+        gan.train()
+    assert len(gan.journal.checkpoint()["journal"]["history"]) == 4
+
+
 def test_the_papers_recipe_runs_its_six_steps_in_order(algorithm, monkeypatch):
     gan, calls = algorithm(PAPER), []
     for name in ("pretrain_generator", "train_generator", "generate_negatives"):

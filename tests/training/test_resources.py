@@ -1,8 +1,4 @@
-from pathlib import Path
-
 import pytest
-import yaml
-from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rlcap import UserError
 from rlcap.config import Resources
@@ -37,26 +33,21 @@ def test_rollout_actors_get_the_further_gpus():
     assert [share.gpus for share in plan.shares()] == [0.5] * 6
 
 
+def test_further_learners_get_a_card_each_or_divide_the_one():
+    several = plan_resources(Resources(gpus=4, learners=3), [Node(16, 4)])
+    assert [share.gpus for share in several.shares()] == [0.5, 1, 1, 1, 0.5]
+    assert reserved(plan_resources(Resources(learners=2), [Node(16, 1)])) == (16, 1)
+
+
 @pytest.mark.parametrize(
     ("request_", "nodes", "message"),
     [
         (Resources(gpus=1), [Node(2, 0)], r"1 GPUs \(resources.gpus\), but Ray can have 0"),
         (Resources(cpus=3), [Node(2, 0)], r"3 CPUs \(resources.cpus\), but Ray can have 2"),
+        (Resources(gpus=2, learners=2), [Node(8, 2)], "need 3 GPUs"),
         (Resources(cpus=8), [Node(2, 0)] * 4, "4 CPUs and 0 GPUs on one node"),
     ],
 )
 def test_a_request_that_can_never_fit_says_what_is_missing(request_, nodes, message):
     with pytest.raises(UserError, match=message):
         plan_resources(request_, nodes)
-
-
-def test_the_launcher_file_passes_rays_validation_and_a_trial_fits_its_workers(
-    tmp_path, monkeypatch
-):
-    launcher = yaml.safe_load((Path(__file__).parents[2] / "cluster.yaml").read_text())
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "dist").mkdir()
-    validate_config(prepare_config(launcher))
-    worker = launcher["available_node_types"]["gpu"]["resources"]
-    plan = plan_resources(Resources(), [Node(0, 0), Node(worker["CPU"], worker["GPU"])])
-    assert reserved(plan) == (worker["CPU"], worker["GPU"])

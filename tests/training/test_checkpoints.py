@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from rlcap import UserError
+from rlcap.storage import Folder
+from rlcap.training.checkpoints import load_checkpoint, read_state, save_checkpoint, write_state
+from rlcap.training.failures import Patience
+
+
+def test_no_changed_byte_gives_another_state(tmp_path):
+    folder, state = Folder.at(tmp_path), {"weights": torch.arange(9.0), "updates": 7}
+    write_state(folder, "whole", state)
+    content, refused = folder.read("whole"), 0
+    for place in range(len(content)):
+        damaged = bytearray(content)
+        damaged[place] ^= 4
+        (tmp_path / "damaged").write_bytes(damaged)
+        if found := read_state(folder, "damaged"):
+            torch.testing.assert_close(found, state, atol=0, rtol=0)
+        refused += not found
+    assert refused > len(content) / 4
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
+    def damage(name):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
+
+    folder = Folder.at(tmp_path)
+    assert load_checkpoint(folder) is None
+    for epoch in range(4):
+        save_checkpoint(folder, {"epoch": epoch})
+    assert (load_checkpoint(folder), len(folder.names())) == ({"epoch": 3}, 2)
+    for _ in range(2):
+        damage("checkpoint.pt")
+        assert load_checkpoint(folder) == {"epoch": 2}
+        save_checkpoint(folder, {"epoch": 3})
+    damage("checkpoint.pt")
+    damage("checkpoint.previous.pt")
+    with pytest.raises(UserError, match="no whole checkpoint"):
+        load_checkpoint(folder)
+    assert len(folder.names()) == 2
+
+
+def test_only_losses_with_no_epoch_between_them_end_a_run():
+    patience = Patience()
+    for epochs in [0, 0, 0, 0, 1, 2, 2, 2, 2]:
+        patience.bear(epochs)
+    with pytest.raises(UserError, match="5 times in epoch 3"):
+        patience.bear(2)
