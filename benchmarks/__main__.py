@@ -18,6 +18,8 @@ _HOMES = {
     "startup": "startup",
     "scale": "scale",
     "search": "search",
+    "traffic": "traffic",
+    "memory": "memory",
 }
 _OF_THE_TABLE = list(_HOMES)[:6]
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)

@@ -3,16 +3,25 @@
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from itertools import chain
+
+
+def progress_of(*arguments: object) -> Iterator[str]:
+    """Runs a command, and yields each line of its progress as it comes."""
+    command, lines = [sys.executable, "-m", "rlcap", *map(str, arguments)], []
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        for line in process.stderr:
+            lines.append(line.decode())
+            yield lines[-1]
+    if process.returncode:
+        raise RuntimeError("".join(lines))
 
 
 def rlcap(*arguments: object) -> list[tuple[float, str]]:
     """Each line of progress with the seconds after which it came. The last is the command's end."""
-    command, started = [sys.executable, "-m", "rlcap", *map(str, arguments)], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        lines = [(time.perf_counter() - started, line.decode()) for line in process.stderr]
-    if process.returncode:
-        raise RuntimeError("".join(line for _, line in lines))
-    return [*lines, (time.perf_counter() - started, "")]
+    started = time.perf_counter()
+    return [(time.perf_counter() - started, line) for line in chain(progress_of(*arguments), [""])]
 
 
 def ends_of(stage: str, lines: list[tuple[float, str]]) -> list[float]:

@@ -10,6 +10,8 @@ if [[ $$ != 1 ]]; then  # every process ends with this PID namespace
   exec unshare --net --mount --pid --fork --kill-child --mount-proc bash "$ROOT/checks/launcher.sh"
 fi
 
+trap "exit 1" INT TERM  # a first process would ignore them
+
 PYTHON=$ROOT/.venv/bin/python
 PACKAGES=$("$PYTHON" -c 'import site; print(site.getsitepackages()[0])')
 WEIGHTS=$("$PYTHON" -c 'from huggingface_hub.constants import HF_HOME; print(HF_HOME)')
@@ -45,6 +47,7 @@ start_host() {
   ip -n "$name" route add default via 10.7.0.1
   # With no index to install from, its environment starts with the checkout's libraries.
   "$PYTHON" -m venv "$home/rlcap-venv"
+  rm -rf "$home"/rlcap-venv/lib/*/site-packages/setuptools*  # older than torch wants
   echo "$PACKAGES" >"$(echo "$home"/rlcap-venv/lib/*/site-packages)/libraries.pth"
   sed '1c#!/mnt/user/rlcap-venv/bin/python' "$ROOT/.venv/bin/ray" >"$home/rlcap-venv/bin/ray"
   chmod +x "$home/rlcap-venv/bin/ray"

@@ -29,11 +29,13 @@ worker_setup_commands:
   - pip install ~/rlcap-wheel/*.whl --constraint ~/rlcap-versions.txt
 
 # Without its report URL off, Ray reports once that usage statistics are disabled.
+# Its default autoscaler, v2, never starts the workers of the local provider.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL=off: ray start --head --port=6379
-    --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL=off: RAY_enable_autoscaler_v2=0 ray start --head
+    --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

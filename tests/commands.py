@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 import psutil
+import torch
 from click.testing import CliRunner
 
 from rlcap.cli import main
@@ -45,12 +46,12 @@ class Running:
         self._log.seek(0)
         return self._log.read()
 
-    def until(self, condition, seconds=300):
+    def until(self, condition, seconds=300, pause=0.02):
         end = time.monotonic() + seconds
         while not (found := condition()):
             assert self.process.poll() is None, self.output()
             assert time.monotonic() < end, self.output()
-            time.sleep(0.02)
+            time.sleep(pause)
         return found
 
     def descendants(self):
@@ -60,6 +61,8 @@ class Running:
         return [each for each in self._seen if title_of(each)]
 
     def kill(self):
+        with suppress(psutil.NoSuchProcess):
+            self.process.suspend()  # at this very moment, since listing the others takes a while
         for each in [self.process, *self.descendants()]:
             with suppress(psutil.NoSuchProcess):
                 each.kill()
@@ -72,3 +75,14 @@ def title_of(process):
         return " ".join(process.cmdline()) if process.is_running() else ""
     except psutil.NoSuchProcess:
         return ""
+
+
+def assert_same_end(first, second):
+    """Two runs have the same networks, optimisers and model, bit for bit."""
+    ours, theirs = (torch.load(run / "checkpoint.pt") for run in (first, second))
+    for part in ("learner", "discriminator"):
+        for state in (ours, theirs):
+            del state[part]["optimizer"]["param_groups"]
+        torch.testing.assert_close(ours[part], theirs[part], atol=0, rtol=0)
+    weights = "model/model.safetensors"
+    assert (first / weights).read_bytes() == (second / weights).read_bytes()

@@ -4,25 +4,13 @@ import os
 import signal
 import time
 
-import torch
-
 from rlcap.runs import history_of
 from rlcap.storage import Folder
-from tests.commands import Running, python, title_of
+from tests.commands import Running, assert_same_end, python, title_of
 
 
 def epochs(run):
     return len(history_of(Folder.at(run)))
-
-
-def assert_same_end(first, second):
-    ours, theirs = (torch.load(run / "checkpoint.pt") for run in (first, second))
-    for part in ("learner", "discriminator"):
-        for state in (ours, theirs):
-            del state[part]["optimizer"]["param_groups"]
-        torch.testing.assert_close(ours[part], theirs[part], atol=0, rtol=0)
-    weights = "model/model.safetensors"
-    assert (first / weights).read_bytes() == (second / weights).read_bytes()
 
 
 def test_a_run_goes_on_after_signals_and_a_damaged_checkpoint(run, tiny_file, tmp_path):

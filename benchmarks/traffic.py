@@ -1,0 +1,96 @@
+"""What one step of the default recipe sends between actors, and how long that takes."""
+
+import pickle
+import uuid
+from statistics import median
+
+import ray
+import torch
+
+from benchmarks.bench import Bench, Size
+from benchmarks.timing import Work, seconds
+from rlcap.config_files import load_config
+from rlcap.models.chance import fold
+from rlcap.rl.losses import Samples
+from rlcap.training.job import Job
+from rlcap.training.ring import Ring
+from rlcap.training.sampler import Sampler, keyed_images
+from rlcap.training.startup import ray_session
+from rlcap.training.weights import Replica, pack
+
+_REPEATS = 20
+
+
+def traffic(bench: Bench, size: Size) -> dict[str, float]:
+    """Bytes and milliseconds for each step, between two processes of one node.
+
+    `ratio` is the time of a step's work, sampling and learning, over that of its traffic with one
+    learner. G is untrained, which a CPU feels in the work but no device in the traffic.
+    """
+    job = Job(load_config({"data.path": bench.dataset.folder.address}))
+    trainer = job.new_trainer(job.new_generator().to(bench.device))
+    sampler, features = Sampler(job, bench.device), job.features(bench.device)
+    steps = range((job.config.policy.max_lag + 1) // 2)  # that one request samples
+    request, turn = keyed_images(job.batches("policy"), steps), job.config.schedule.turn_batches
+    sampled, images = sampler.sample(**request), torch.tensor(job.batches("policy")[0])
+    samples = Samples(*(torch.tensor(sampled[name][: len(images)]) for name in Samples._fields))
+
+    def learn(_: None) -> None:
+        trainer.update(features[images], job.lesson(images, 0, samples), fold(0, images))
+
+    figures = {
+        "update_ms": _milliseconds(learn),
+        "sampling_ms": _milliseconds(lambda _: sampler.sample(**request)) / len(steps),
+    }
+    with ray_session():
+        gpus = 0.5 * (bench.device.type == "cuda")
+        peer = ray.remote(_Peer).options(num_gpus=gpus).remote(job.config, bench.device, sampled)
+        for name, model, every in (
+            ("generator", trainer.generator, len(steps)),
+            ("discriminator", sampler.discriminator, turn),
+        ):
+
+            def publish(_: None, name: str = name, model: torch.nn.Module = model) -> None:
+                ray.get(peer.follow.remote(name, [ray.put(pack(model, 0, trainer.dtype))]))
+
+            figures[f"{name}_bytes"] = len(pack(model, 0, trainer.dtype).content) / every
+            figures[f"{name}_ms"] = _milliseconds(publish) / every
+        figures["samples_bytes"] = len(pickle.dumps([request, sampled])) / len(steps)
+        asking = _milliseconds(lambda _: ray.get(peer.sample.remote(**request)))
+        figures["samples_ms"] = asking / len(steps)
+
+        values, name = (
+            sum(each.numel() for each in trainer.generator.parameters()),
+            uuid.uuid4().hex,
+        )
+        adding = peer.add_up.remote(name, values)
+        figures["gradient_bytes"] = 4 * values
+        figures["gradient_ms"] = _add_up(Ring(name, 0, 2), values, bench.device)
+        ray.get(adding)
+    sent = sum(figures[f"{name}_ms"] for name in ("generator", "discriminator", "samples"))
+    return {"ratio": (figures["update_ms"] + figures["sampling_ms"]) / sent, **figures}
+
+
+class _Peer:
+    """The other end, with none of an actor's own work."""
+
+    def __init__(self, config: object, device: torch.device, sampled: dict) -> None:
+        self._sampler, self._device, self._sampled = Sampler(Job(config), device), device, sampled
+
+    def follow(self, name: str, published: list[ray.ObjectRef]) -> None:
+        Replica(getattr(self._sampler, name)).follow(*published)
+
+    def sample(self, **request: object) -> dict:
+        return self._sampled
+
+    def add_up(self, name: str, values: int) -> None:
+        _add_up(Ring(name, 1, 2), values, self._device)
+
+
+def _add_up(ring: Ring, values: int, device: torch.device) -> float:
+    gradient = torch.zeros(values, device=device)
+    return _milliseconds(lambda _: ring.add_up(gradient))
+
+
+def _milliseconds(work: Work) -> float:
+    return 1000 * median(seconds(work) for _ in range(_REPEATS))
