@@ -1,6 +1,6 @@
 """Clocks, and the machine's own limit."""
 
-import time
+import timeit
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -12,11 +12,14 @@ Work = Callable[[Any], Any]
 
 
 def seconds(work: Work, item: Any = None) -> float:
+    """As in `timeit`, the collector is off: one side would pay for the other's garbage."""
+
+    def whole() -> None:
+        work(item)
+        _finish()
+
     _finish()
-    started = time.perf_counter()
-    work(item)
-    _finish()
-    return time.perf_counter() - started
+    return timeit.timeit(whole, number=1)
 
 
 def race(ours: Work, baseline: Work, warm_up: Iterable, items: Iterable) -> dict[str, float]:

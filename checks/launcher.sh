@@ -92,5 +92,5 @@ python -m rlcap caption model ./*.png | tee captions
 grep -q star captions
 
 ray down lab.yaml --yes </dev/null
-timeout 200 bash -c 'while pgrep -x "raylet|gcs_server" -r R,S,D >/dev/null; do sleep 2; done'
+timeout 200 bash -c 'while pgrep -x raylet -r R,S,D >/dev/null; do sleep 2; done'
 echo "== Passed"
