@@ -1,6 +1,7 @@
 """Configs as users give them: a YAML file or a name, and `key=value` overrides."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from importlib import resources
@@ -14,7 +15,7 @@ from pydantic.fields import FieldInfo
 from rlcap.config import Config, Section
 from rlcap.errors import UserError
 from rlcap.runs import Origin
-from rlcap.storage import PathLike
+from rlcap.storage import Folder, PathLike
 
 ConfigLike = Config | Mapping[str, Any] | PathLike | None
 
@@ -49,7 +50,7 @@ def origin_of(config: ConfigLike, overrides: Mapping[str, Any]) -> Origin:
     if isinstance(config, Config):
         config = config.model_dump()
     elif config is not None and not isinstance(config, Mapping):
-        named, config = (None, _read(config)) if Path(config).is_file() else (str(config), None)
+        named, config = (None, _read(config)) if is_file(config) else (str(config), None)
     given = {key for part in (config or {}, overrides) for key, _ in flatten(part, "the config")}
     return Origin(named, given)
 
@@ -83,16 +84,25 @@ def fields(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[
             yield prefix + name, field
 
 
+def is_file(config: PathLike) -> bool:
+    """Whether it is a path or a URL, rather than a config's name or a setting."""
+    return bool(re.match(r"[\w+]+://", str(config))) or Path(config).is_file()
+
+
 def _read(config: PathLike) -> Any:
     named = {
         file.name.removesuffix(".yaml"): file
         for file in resources.files("rlcap.tune_configs").iterdir()
         if file.name.endswith(".yaml")
     }
-    file = Path(config) if Path(config).is_file() else named.get(str(config))
-    if file is None:
+    if is_file(config):
+        place = Folder.at(config)
+        opened = place.filesystem.open_input_stream(place.path, compression=None)
+    elif file := named.get(str(config)):
+        opened = file.open("rb")
+    else:
         raise UserError(f"{config} is not a YAML file, nor one of: {', '.join(sorted(named))}.")
-    with file.open("rb") as stream:
+    with opened as stream:
         content = stream.read(_MOST_BYTES + 1)
     if len(content) > _MOST_BYTES:
         raise UserError(f"{config} is not a config: it has over {_MOST_BYTES:,} bytes.")

@@ -86,9 +86,9 @@ def _read_settings(
     arguments: tuple[str, ...], default: str | None
 ) -> tuple[str | None, dict[str, Any]]:
     """The config and its overrides, checked before the slow imports."""
-    from rlcap.config_files import load_config, parse_overrides
+    from rlcap.config_files import is_file, load_config, parse_overrides
 
-    configs = [each for each in arguments if "=" not in each or Path(each).is_file()]
+    configs = [each for each in arguments if "=" not in each or is_file(each)]
     if len(configs) > 1:
         raise UserError(f"Give one config and then key=value pairs, not {' and '.join(configs)}.")
     config = configs[0] if configs else default

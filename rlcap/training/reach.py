@@ -14,6 +14,7 @@ from rlcap.data.store import DATASET, Dataset
 from rlcap.errors import UserError
 from rlcap.models.saved import MODEL
 from rlcap.storage import Folder
+from rlcap.training.own_reward import find_function
 from rlcap.training.resources import Plan
 
 _PROBE = ".probe"
@@ -34,14 +35,14 @@ def check_reach(run: Folder, config: Config, plan: Plan) -> None:
     if not places:
         return
     folders = [run, *([Folder.at(config.cache)] if config.cache else [])]
-    name, inputs = f"{_PROBE}-{uuid.uuid4().hex}", [config.data.path, config.start_from]
+    name = f"{_PROBE}-{uuid.uuid4().hex}"
     with ExitStack() as stack:
         for folder in folders:
             folder.write(name, b"")
             stack.callback(folder.remove, name)
-        probe, expected = ray.remote(_probe), _contents(*inputs)
+        probe, expected = ray.remote(_probe), _contents(config)
         try:
-            ray.get([probe.options(**at).remote(folders, name, inputs, expected) for at in places])
+            ray.get([probe.options(**at).remote(folders, name, config, expected) for at in places])
         except RayError as error:
             reason = str(getattr(error, "cause", error)).strip().splitlines()[-1]
             raise UserError(
@@ -51,9 +52,7 @@ def check_reach(run: Folder, config: Config, plan: Plan) -> None:
             ) from None
 
 
-def _probe(
-    folders: list[Folder], name: str, inputs: list[str | None], expected: dict[str, object]
-) -> None:
+def _probe(folders: list[Folder], name: str, config: Config, expected: dict[str, object]) -> None:
     node = ray.util.get_node_ip_address()
     try:
         for folder in folders:
@@ -61,21 +60,23 @@ def _probe(
                 raise UserError(f"it does not see {folder}.")
             folder.write(own := f"{name}-{uuid.uuid4().hex}", b"")
             folder.remove(own)
-        for what, found in _contents(*inputs).items():
+        for what, found in _contents(config).items():
             if found != expected[what]:
-                raise UserError(f"it has another {what}.")
+                raise UserError(f"{what} differs from the one here.")
     except (OSError, UserError) as error:
         raise UserError(f"on {node}, {error}") from None
 
 
-def _contents(data: str | None, model: str | None) -> dict[str, object]:
+def _contents(config: Config) -> dict[str, object]:
     """What would make a silent difference. A remote dataset is not fetched for this."""
-    found: dict[str, object] = {"version of rlcap": version("rlcap")}
-    if data:
+    found: dict[str, object] = {"the version of rlcap": version("rlcap")}
+    if data := config.data.path:
         folder = Folder.at(data)
         found[data] = (
             Dataset(data).fingerprint if folder.is_local else folder.read_manifest(DATASET)
         )
-    if model:
+    if model := config.start_from:
         found[model] = Folder.at(model).read_manifest(MODEL)
+    if function := config.reward.function:
+        find_function(function)
     return found

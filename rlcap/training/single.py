@@ -1,5 +1,6 @@
 """One schedule, driven from this process, with progress bars."""
 
+import gc
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,7 @@ def run_single(config: Config, plan: Plan, folder: Folder) -> None:
         except Lost:
             patience.bear(len(history_of(folder)))
             say("An actor was lost. Starting new ones.")
+        gc.collect()  # frees the last algorithm's memory on a GPU, and any actor it had half made
 
 
 def _train(algorithm: CaptionGAN) -> None:

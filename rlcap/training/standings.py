@@ -14,6 +14,7 @@ from rlcap.errors import UserError
 from rlcap.report.terminal import trial_table
 from rlcap.runs import ENDED, PRUNED, history_of, trial_folder, trial_row
 from rlcap.storage import Folder
+from rlcap.training.checkpoints import prune_checkpoints
 from rlcap.training.failures import Lost, Patience, root_cause
 from rlcap.training.proposals import Adaptive, Listed
 
@@ -63,6 +64,7 @@ class Standings(Unsaved, tune.Callback):
 
     def prune(self, trial: Trial) -> None:
         trial.config["folder"].write(PRUNED, b"")
+        prune_checkpoints(trial.config["folder"])
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         self._row(trial)["status"] = "starting"

@@ -42,15 +42,20 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
     if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
         options["runtime_env"] = {"py_executable": python}
     # Ray's own handler exits from within its C++ code, which aborts the process.
-    on_term = signal.getsignal(signal.SIGTERM)
+    handler = signal.getsignal(signal.SIGTERM)
     with local_settings() if on_loopback else _common_settings():
         try:
             ray.init(address, **options)
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_term or signal.default_int_handler)
+            _on_sigterm(handler or signal.default_int_handler)
             yield _dashboard_address()
         finally:
             ray.shutdown()
+            _on_sigterm(handler or signal.SIG_DFL)
+
+
+def _on_sigterm(handler: Any) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _dashboard_address() -> str | None:

@@ -12,6 +12,7 @@ from pyarrow import fs
 from ray.cluster_utils import Cluster
 
 import rlcap
+from rlcap.config_files import load_config
 from rlcap.data.store import Dataset
 from rlcap.report.dashboard import tensorboard
 from rlcap.runs import history_of, trial_folder
@@ -77,6 +78,7 @@ def test_a_search_on_s3_outlives_a_node(
     assert [trial["status"] for trial in out.read_json("result.json")["trials"]] == ["done"] * 2
     assert invoke(*arguments).stdout.endswith(f"{out}/report.html\n")
     assert not out.has("cache")
+    assert load_config(f"{out}/best.yaml").data.path == data
     assert len(list(tmp_path.glob("node */rlcap/remote/*/dataset.arrow@*"))) == 4
     scores = [record.get("val/CIDEr") for record in history_of(trial_folder(out, 2))]
     assert scores == [record.get("val/CIDEr") for record in history_of(Folder.at(run))]
