@@ -1,5 +1,6 @@
 """The files for `ray up`. checks/launcher.sh really starts the lab's."""
 
+import json
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rlcap.config import Resources
-from rlcap.training.resources import Node, plan_resources
+from rlcap.training.resources import Node, launchable_nodes, plan_resources, trials_at_once
 
 ROOT = Path(__file__).parents[1]
 
@@ -63,6 +64,8 @@ def test_the_aws_cluster_boots_on_its_stack_and_is_closed_to_others():
     provider.terminate_nodes([head.id, worker.id])
     assert {node.state["Name"] for node in ec2.instances.all()} == {"terminated"}
 
-    size = launcher["available_node_types"]["gpu"]["resources"]
-    plan = plan_resources(Resources(), [Node(0, 0), Node(size["CPU"], size["GPU"])])
-    assert sum(share.gpus for share in plan.shares()) == size["GPU"]
+    # As `ray up` leaves it on the head, where no worker runs yet.
+    (Path.home() / "ray_bootstrap_config.yaml").write_text(json.dumps(launcher))
+    nodes = [Node(size.get("CPU", 0), size.get("GPU", 0)) for size in launchable_nodes()]
+    plan = plan_resources(Resources(), nodes, trials=12)
+    assert (sum(share.gpus for share in plan.shares()), trials_at_once(plan, nodes)) == (1, 4)

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import ray
 import torch
-from ray._private.state import state as cluster_state
+import yaml
+from ray._private import worker
 
 from rlcap.config import Resources
 from rlcap.errors import UserError
 
 _MOST_CPUS = 16  # by default; matrices this small gain nothing from more threads
 _TRIAL_MEMORY = 3e9  # bytes, for its three processes with torch in each
-_UNBOUNDED = 1024  # nodes, where the autoscaler has no limit
 
 
 class Share(NamedTuple):
@@ -72,19 +73,29 @@ class Node(NamedTuple):
 
 def cluster_nodes() -> list[Node]:
     """The nodes that Ray has or, on an autoscaling cluster, can have."""
-    autoscaler = cluster_state.get_cluster_config()
-    sizes = [
-        group.resources
-        for group in (autoscaler.node_group_configs if autoscaler else [])
-        for _ in range(_UNBOUNDED if group.max_count < 0 else group.max_count)
-    ]
     running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    joined = not worker._global_node.head
     # A launcher file for a lab's own machines declares no resources for them.
     views = (
         [Node(n.get("CPU", 0), n.get("GPU", 0), n.get("memory") or math.inf) for n in view]
-        for view in (running, sizes)
+        for view in (running, launchable_nodes() if joined else [])
     )
     return max(views, key=lambda nodes: sum(node.cpus for node in nodes))
+
+
+def launchable_nodes() -> list[dict[str, float]]:
+    """From the file that `ray up` leaves on the head. Ray's autoscaler publishes no such list."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    launcher = yaml.safe_load(file.read_bytes()) if file.is_file() else None
+    if not launcher:
+        return []
+    kinds = dict(launcher["available_node_types"])
+    head = kinds.pop(launcher["head_node_type"])
+    workers = [
+        kind.get("resources", {}) for kind in kinds.values() for _ in range(kind["max_workers"])
+    ]
+    workers.sort(key=lambda size: (size.get("GPU", 0), size.get("CPU", 0)), reverse=True)
+    return [head.get("resources", {}), *workers[: launcher["max_workers"]]]
 
 
 def plan_resources(request: Resources, nodes: Sequence[Node], trials: int = 1) -> Plan:
