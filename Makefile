@@ -12,7 +12,7 @@ test: install
 gpu: install
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
 	$(BIN)/pytest tests/models tests/training
-	$(BIN)/python -m benchmarks rollouts pretrain policy_step beam encode ray --sizes
+	$(BIN)/python -m benchmarks rollouts pretrain policy_step beam encode ray traffic --sizes
 
 lint: install
 	$(BIN)/ruff check .

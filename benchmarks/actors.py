@@ -10,6 +10,7 @@ from benchmarks.commands import ends_of, rlcap
 from benchmarks.timing import Work, seconds
 from rlcap.config_files import load_config
 from rlcap.models.chance import fold
+from rlcap.models.hardware import copy_weights
 from rlcap.rl.losses import Samples
 from rlcap.training.discriminator_actor import DiscriminatorActor
 from rlcap.training.feed import feed
@@ -49,7 +50,7 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
     of_g, of_d = job.batches("policy"), job.batches("discriminator")
 
     def sample(steps: range, now: int) -> list[dict]:
-        sampler.generator.load_state_dict(trainer.generator.state_dict())
+        copy_weights(sampler.generator, trainer.generator.parameters())
         return [sampler.sample(**keyed_images(of_g, steps))]
 
     def one_round(epoch: int) -> None:
@@ -63,8 +64,8 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
                 )
             if steps := turn.discriminator:
                 judge.train(steps, threads, sampler.negatives(**keyed_images(of_d, steps)))
-                sampler.discriminator.load_state_dict(judge.trainer.model.state_dict())
-        sampler.generator.load_state_dict(trainer.average.state_dict())
+                copy_weights(sampler.discriminator, judge.trainer.model.parameters())
+        copy_weights(sampler.generator, trainer.average.parameters())
         job.scorer.score(sampler.caption(job.validation_rows))
 
     return one_round

@@ -20,7 +20,7 @@ from rlcap.models.captions import real_positions
 from rlcap.models.chance import fold
 from rlcap.models.decoding import Decoder, Decoding
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.hardware import freeze
+from rlcap.models.hardware import copy_weights, freeze
 from rlcap.rl.estimators import advantages
 from rlcap.rl.losses import Samples, lesson
 from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
@@ -95,7 +95,7 @@ def policy_step(bench: Bench, size: Size) -> Figures:
 
     def ours(images: Tensor) -> None:
         features, reward = bench.features[images], cider_reward(cider, images.numpy())
-        player.generator.load_state_dict(trainer.generator.state_dict())
+        copy_weights(player.generator, trainer.generator.parameters())
         keys = fold(trainer.updates, images).to(bench.device)
         played = player.roll_out(features, weighted_sum([(1, reward)]), keys, _SAMPLES)
         captions, started = played.captions.cpu(), time.perf_counter()
@@ -160,7 +160,7 @@ def _warm_up(size: Size) -> int:
 def _share(
     bench: Bench, size: Size, work: Work, items: Sequence[Tensor], elapsed: float
 ) -> Figures:
-    if bench.device.type != "cpu" or not size.whole:
+    if not size.whole:
         return {}
     flops = sum(count_flops(work, item) for item in items)
     return {"share_of_peak": share_of_peak(flops, elapsed, bench.device, bench.dtype(size))}

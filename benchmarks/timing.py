@@ -4,9 +4,12 @@ import timeit
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
+
+from rlcap.models.replay import Replayed
 
 Work = Callable[[Any], Any]
 
@@ -41,8 +44,9 @@ def share_of_peak(flops: float, elapsed: float, device: torch.device, dtype: tor
 
 
 def count_flops(work: Work, item: Any = None) -> int:
-    """In matrix products and convolutions. Those that a CUDA graph replays are not seen."""
-    with FlopCounterMode(display=False) as counter:
+    """In matrix products and convolutions. CUDA graphs are off, since they would hide theirs."""
+    plainly = patch.object(Replayed, "__call__", lambda self, *tensors: self._function(*tensors))
+    with plainly, FlopCounterMode(display=False) as counter:
         work(item)
     return counter.get_total_flops()
 

@@ -51,9 +51,13 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
         ):
 
             def publish(_: None, name: str = name, model: torch.nn.Module = model) -> None:
-                ray.get(peer.follow.remote(name, [ray.put(pack(model, 0, trainer.dtype))]))
+                ray.get(
+                    peer.follow.remote(name, [ray.put(pack(model.parameters(), 0, trainer.dtype))])
+                )
 
-            figures[f"{name}_bytes"] = len(pack(model, 0, trainer.dtype).content) / every
+            figures[f"{name}_bytes"] = (
+                len(pack(model.parameters(), 0, trainer.dtype).content) / every
+            )
             figures[f"{name}_ms"] = _milliseconds(publish) / every
         figures["samples_bytes"] = len(pickle.dumps([request, sampled])) / len(steps)
         asking = _milliseconds(lambda _: ray.get(peer.sample.remote(**request)))

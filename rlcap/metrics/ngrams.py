@@ -15,6 +15,7 @@ from rlcap.metrics.ragged import Ragged, owners, ranges
 ORDERS = 4
 
 _HALF = 32  # a pair of numbers is one int64: the first in its high half, the second in its low
+_LAST = np.iinfo(np.int64).max  # appended to sorted keys, so that a search always lands inside
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class Postings:
         keys = self._first_key(images[rows], grams) + slots[rows]
         self._keys, counts = np.unique(keys, return_counts=True)
         self._counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))
+        self._starts = np.searchsorted(self._keys, self._first_key(np.arange(len(sizes) + 1), 0))
 
-    def _first_key(self, images: np.ndarray, grams: np.ndarray) -> np.ndarray:
-        # The n-gram numbered `distinct` stands for all those that no reference holds.
-        return (images * (self.distinct + 1) + np.minimum(grams, self.distinct)) * self._slots
+    def _first_key(self, images: np.ndarray, grams: np.ndarray | int) -> np.ndarray:
+        return (images * (self.distinct + 1) + grams) * self._slots
 
     def counts(self) -> Counts:
         pairs, slots = np.divmod(self._keys, self._slots)
@@ -72,14 +73,15 @@ class Postings:
 
     def overlap(self, images: np.ndarray, candidates: Counts) -> Overlap:
         # A batch has few images. Their postings fit the processor's cache, which all do not.
-        per_image = self._slots * (self.distinct + 1)
-        _, nearby = _find(self._keys, np.unique(images) * per_image, per_image)
-        images = images[candidates.rows]
-        first = self._first_key(images, candidates.grams)
+        starts = self._starts[(present := np.unique(images))]
+        nearby = ranges(starts, self._starts[present + 1] - starts)
+        known = np.flatnonzero(candidates.grams < self.distinct)
+        images = images[candidates.rows[known]]
+        first = self._first_key(images, candidates.grams[known])
         entries, found = _find(self._keys[nearby], first, self._slots)
         found = nearby[found]
         references = (self._image_offsets[images] - first)[entries] + self._keys[found]
-        return Overlap(candidates, entries, references, self._counts[found])
+        return Overlap(candidates, known[entries], references, self._counts[found])
 
 
 class NgramIndex:
@@ -107,8 +109,7 @@ class NgramIndex:
         return overlaps
 
     def _learn(self, order: int, pairs: np.ndarray) -> np.ndarray:
-        # The sentinel is larger than any pair, so a search always lands inside the array.
-        self._pairs.append(np.append(pairs, np.iinfo(np.int64).max))
+        self._pairs.append(np.append(pairs, _LAST))
         return np.arange(len(pairs))
 
     def _look_up(self, order: int, pairs: np.ndarray) -> np.ndarray:
@@ -121,8 +122,9 @@ class NgramIndex:
 def _find(keys: np.ndarray, firsts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Every (q, k) with `firsts[q] <= keys[k] < firsts[q] + width`, for sorted keys."""
     starts = np.searchsorted(keys, firsts)
-    lengths = np.searchsorted(keys, firsts + width) - starts
-    return owners(lengths), ranges(starts, lengths)
+    hits = np.flatnonzero(np.append(keys, _LAST)[starts] < firsts + width)  # the lesser part
+    lengths = np.searchsorted(keys, firsts[hits] + width) - starts[hits]
+    return hits.repeat(lengths), ranges(starts[hits], lengths)
 
 
 def _ngrams(

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcap.models.captions import real_positions
+from rlcap.models.hardware import has_fixed_shapes
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
-from rlcap.models.prefixes import prefix_tree
+from rlcap.models.prefixes import PrefixTree, prefix_tree
 
 _MATCH_WIDTH = 256
 _MATCH_SCALE = 10.0  # a cosine alone spans too little of the sigmoid
@@ -60,13 +61,7 @@ class Discriminator(nn.Module):
         banks = zip(self.widths, self.filters, strict=True)
         responses = torch.cat([bank(words[:, -w:].flatten(1)) for w, bank in banks], dim=1)
 
-        sizes = [level.stop - level.start for level in tree.levels]
-        *peaks, _ = responses.split([*sizes, len(responses) - sum(sizes)])
-        for depth, (above, level) in enumerate(pairwise(tree.levels)):
-            inherited = peaks[depth].index_select(0, tree.parents[level] - above.start)
-            peaks[depth + 1] = torch.maximum(peaks[depth + 1], inherited)
-        last = tree.nodes.gather(1, real.sum(dim=1, keepdim=True) - 1)[:, 0]
-        pooled = pad_rows(torch.cat(peaks).index_select(0, last).relu())
+        pooled = pad_rows(_peaks(responses, tree, real).relu())
         change, gate = self.highway(pooled).chunk(2, dim=1)
         return self.dropout(pooled.lerp(change.relu(), gate.sigmoid()))[: len(captions)]
 
@@ -78,3 +73,17 @@ class Discriminator(nn.Module):
             return logits.expand(-1, len(vectors))
         cosines = F.normalize(self.text_match(texts)) @ F.normalize(self.image_match(vectors)).T
         return logits + _MATCH_SCALE * cosines.float()
+
+
+def _peaks(responses: Tensor, tree: PrefixTree, real: Tensor) -> Tensor:
+    """The most that each filter responds anywhere in each caption [R, filters]."""
+    if has_fixed_shapes(responses.device):  # the tree has no branches
+        by_position = responses.unflatten(0, real.T.shape)
+        return by_position.where(real.T[..., None], -torch.inf).amax(dim=0)
+    sizes = [level.stop - level.start for level in tree.levels]
+    *peaks, _ = responses.split([*sizes, len(responses) - sum(sizes)])
+    for depth, (above, level) in enumerate(pairwise(tree.levels)):
+        inherited = peaks[depth].index_select(0, tree.parents[level] - above.start)
+        peaks[depth + 1] = torch.maximum(peaks[depth + 1], inherited)
+    last = tree.nodes.gather(1, real.sum(dim=1, keepdim=True) - 1)[:, 0]
+    return torch.cat(peaks).index_select(0, last)

@@ -1,5 +1,6 @@
 """Which device and number format to compute with."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -51,6 +52,12 @@ def freeze(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     for parameter in model.to(device).eval().requires_grad_(False).parameters():
         parameter.data = parameter.data.to(dtype)
     return model
+
+
+@torch.no_grad()
+def copy_weights(model: torch.nn.Module, weights: Iterable[torch.Tensor]) -> None:
+    """Sets a model's parameters in their order. A GPU does it in one kernel."""
+    torch._foreach_copy_(list(model.parameters()), list(weights))
 
 
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -1,5 +1,6 @@
 """Updates of D, behind a guard that keeps it from running away."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from rlcap.errors import UserError
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.hardware import mixed_precision, on_cpu
+from rlcap.models.replay import Replayed
 from rlcap.rl.corpus import HumanCaptions
 from rlcap.rl.losses import Verdicts, discriminator_loss
 
@@ -31,22 +33,29 @@ class DiscriminatorTrainer:
         self.optimizer = torch.optim.AdamW(
             model.parameters(), learning_rate, weight_decay=weight_decay, fused=True
         )
+        self._differentiate = Replayed(self._find_gradient)
         self.updates = 0
 
     def update(self, vectors: Tensor, human: HumanCaptions, generated: Tensor) -> dict[str, float]:
         """Takes each image's vector [B, F], its human captions, and one of G's [B, T]."""
         self.model.train()
-        verdicts = self._judge(vectors, human, generated)
-        loss, right = discriminator_loss(verdicts, self.model.sees_image), verdicts.accuracies()
-        if not loss.isfinite():
+        figures, gradients = self._differentiate(*self._batch(vectors, human, generated))
+        loss, accuracy = figures.tolist()
+        if not math.isfinite(loss):
             raise UserError("D's loss is not finite. Start a run with a lower learning rate.")
-        accuracy = (right["real"] + right["generated"]).item() / 2
         if not (skipped := accuracy > self._max_accuracy):
-            self.optimizer.zero_grad()
-            loss.backward()
+            for weights, gradient in zip(self.model.parameters(), gradients, strict=True):
+                weights.grad = gradient
             self.optimizer.step()
             self.updates += 1
-        return {"loss": loss.item(), "accuracy": accuracy, "skipped": float(skipped)}
+        return {"loss": loss, "accuracy": accuracy, "skipped": float(skipped)}
+
+    def _find_gradient(self, *batch: Tensor) -> tuple[Tensor, list[Tensor]]:
+        verdicts = self._judge(*batch)
+        loss, right = discriminator_loss(verdicts, self.model.sees_image), verdicts.accuracies()
+        figures = torch.stack([loss.detach(), (right["real"] + right["generated"]) / 2])
+        gradients = torch.autograd.grad(loss, list(self.model.parameters()))
+        return figures, [each.contiguous() for each in gradients]  # as the fused optimiser needs
 
     @torch.no_grad()
     def accuracies(
@@ -54,16 +63,20 @@ class DiscriminatorTrainer:
     ) -> dict[str, float]:
         """The share of real, generated and mismatched captions that D gets right."""
         self.model.eval()
-        shares = self._judge(vectors, human, generated).accuracies()
+        shares = self._judge(*self._batch(vectors, human, generated)).accuracies()
         return {name: share.item() for name, share in shares.items()}
 
-    def _judge(self, vectors: Tensor, human: HumanCaptions, generated: Tensor) -> Verdicts:
+    def _batch(self, vectors: Tensor, human: HumanCaptions, generated: Tensor) -> list[Tensor]:
+        """On D's device, with the generated caption last among each image's."""
         device, (captions, present) = self.model.embedding.weight.device, human.writable()
-        captions = torch.cat([captions, generated[:, None]], dim=1).to(device)
-        with mixed_precision(device, self._dtype):
-            logits = self.model(captions.flatten(0, 1), vectors.to(device))
+        parts = vectors, torch.cat([captions, generated[:, None]], dim=1), present
+        return [part.to(device, non_blocking=True) for part in parts]
+
+    def _judge(self, vectors: Tensor, captions: Tensor, present: Tensor) -> Verdicts:
+        with mixed_precision(vectors.device, self._dtype):
+            logits = self.model(captions.flatten(0, 1), vectors)
         logits = logits.unflatten(0, captions.shape[:2])
-        return Verdicts(logits[:, :-1], present.to(device), logits[:, -1].diagonal())
+        return Verdicts(logits[:, :-1], present, logits[:, -1].diagonal())
 
     def get_state(self) -> dict[str, Any]:
         state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}

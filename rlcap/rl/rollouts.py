@@ -29,17 +29,17 @@ class Player:
 
         The result is valid until the next call.
         """
-        keys = fold(keys[:, None], torch.arange(samples, device=keys.device))
-        context, episodes = self._sample(*features, keys)
+        context, episodes, keys = self._sample(*features, keys[:, None].expand(-1, samples))
         episodes.reward = reward
         return Rollouts(self.generator, context, episodes, keys)
 
     @torch.no_grad()
     def _see_and_play(
         self, vectors: Tensor, grids: Tensor, keys: Tensor
-    ) -> tuple[Context, CaptionEpisodes]:
+    ) -> tuple[Context, CaptionEpisodes, Tensor]:
+        keys = fold(keys, torch.arange(keys.shape[1], device=keys.device))
         context = self.generator.see(Features(vectors, grids))
-        return context, play(self.generator, context, keys)
+        return context, play(self.generator, context, keys), keys
 
 
 class Rollouts:

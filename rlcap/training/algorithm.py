@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import islice, starmap
 from typing import Any
@@ -25,7 +25,7 @@ from rlcap.training.learner import Learners
 from rlcap.training.sampler import image_keys, keyed_images
 from rlcap.training.schedule import Stage
 from rlcap.training.stage_cache import StageCache
-from rlcap.training.weights import pack, unpack
+from rlcap.training.weights import as_safetensors, pack
 
 _DISCRIMINATOR_CHUNK = 32  # batches whose negatives are generated at once
 _UNREAD_STEPS = 32
@@ -51,7 +51,8 @@ class CaptionGAN(Algorithm):
         if stage == Stage.PRETRAIN_G:  # step 1
             self.pretrain_generator(schedule.pretraining(epoch))
         elif stage == Stage.PRETRAIN_D:  # steps 2 and 3
-            self.crew.publish_generator(self.journal.best_weights())
+            best, names = self.journal.best_weights(), dict(self.trainer.average.named_parameters())
+            self._publish_generator(best[name] for name in names)
             self.train_discriminator(schedule.pretraining(epoch))
         elif stage == Stage.ADVERSARIAL:
             sampled = self._begin_round(epoch)
@@ -86,18 +87,20 @@ class CaptionGAN(Algorithm):
         """Every round starts from fresh weights, as a resumed one must."""
         policy, trainer = self.job.config.policy, self.trainer
         if epoch == 0:
-            best = unpack(self.journal.best_weights())
-            trainer.restart(best, *self.job.rates("policy"))
+            trainer.restart(self.journal.best_weights(), *self.job.rates("policy"))
         self.crew.work_side_by_side(policy.max_lag > 0)
         self.learners.synchronise(self.crew.plan.learner.threads)
         self.crew.publish_discriminator()
 
         def request(steps: range, now: int) -> list[ray.ObjectRef]:
-            self.crew.publish_generator(pack(trainer.generator, now, trainer.dtype))
+            self._publish_generator(trainer.generator.parameters(), now)
             return self.crew.roll_out("sample", **keyed_images(self._batches["policy"], steps))
 
         steps = self.job.schedule.policy_steps(epoch)
         return feed(self._batches["policy"], steps, policy.max_lag, request, ray.get)
+
+    def _publish_generator(self, parameters: Iterable[Tensor], step: int = 0) -> None:
+        self.crew.publish_generator(pack(parameters, step, self.trainer.dtype))
 
     def _take(self, sampled: Feed, step: int) -> Arrays:
         with self._timer("rollouts"):
@@ -163,10 +166,11 @@ class CaptionGAN(Algorithm):
         record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **figures}
         if self.job.schedule.has_discriminator(stage):
             record |= self._assess_discriminator()
-            discriminator = self.crew.ask_discriminator("publish")
+            discriminator = self.crew.ask_discriminator("export")
         captions = []
         if stage != Stage.PRETRAIN_D:
-            self.crew.publish_generator(generator := pack(self.trainer.average, 0))
+            self._publish_generator(self.trainer.average.parameters())
+            generator = as_safetensors(self.trainer.average)
             parts = ray.get(self.crew.roll_out("caption", images=self.job.validation_rows))
             captions = [caption for part in parts for caption in part]
             record |= {f"val/{name}": v for name, v in self.job.scorer.score(captions).items()}

@@ -10,7 +10,7 @@ from rlcap.models.hardware import compute_dtype, tune_process
 from rlcap.rl.discriminator_trainer import DiscriminatorTrainer
 from rlcap.training.job import Job
 from rlcap.training.resources import actor_device
-from rlcap.training.weights import Weights, pack
+from rlcap.training.weights import Weights, as_safetensors, pack
 
 
 class DiscriminatorActor:
@@ -52,7 +52,10 @@ class DiscriminatorActor:
         return torch.from_numpy(self.job.dataset.vectors[images])
 
     def publish(self) -> Weights:
-        return pack(self.trainer.model, self.trainer.updates, self._dtype)
+        return pack(self.trainer.model.parameters(), self.trainer.updates, self._dtype)
+
+    def export(self) -> bytes:
+        return as_safetensors(self.trainer.model, self._dtype)
 
     def get_state(self) -> dict[str, Any]:
         return self.trainer.get_state()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from rlcap.config import Config
@@ -14,7 +15,6 @@ from rlcap.storage import Folder
 from rlcap.training.checkpoints import load_checkpoint, prune_checkpoints, save_checkpoint
 from rlcap.training.job import Job
 from rlcap.training.schedule import Stage
-from rlcap.training.weights import Weights
 
 _OF_A_MODEL = ("stage", "epoch", "val/")
 _OF_THIS_MACHINE = {"data", "start_from", "cache", "resources", "search"}
@@ -37,10 +37,10 @@ class Journal:
         self,
         record: dict[str, Any],
         captions: list[str],
-        generator: Weights | None,
-        discriminator: Weights | None,
+        generator: bytes | None,
+        discriminator: bytes | None,
     ) -> None:
-        """Adds an epoch's record, and keeps the weights it validated if they are the best yet."""
+        """Adds an epoch's record, and keeps its networks' safetensors if they are the best yet."""
         self.history.append(record)
         judge = {"discriminator": _as_tensor(discriminator)} if discriminator else {}
         if not generator:  # D was pre-trained against the best G, and goes with it
@@ -57,8 +57,8 @@ class Journal:
         """The record of the last of so many epochs, with what Tune compares trials by."""
         return standing(self.history[:epochs], self._job.config)
 
-    def best_weights(self) -> Weights:
-        return Weights(0, self._best["model"]["weights"].numpy().tobytes())
+    def best_weights(self) -> dict[str, torch.Tensor]:
+        return safetensors.torch.load(self._best["model"]["weights"].numpy().tobytes())
 
     def get_state(self) -> dict[str, Any]:
         return {"history": list(self.history), "best": dict(self._best)}
@@ -135,6 +135,6 @@ def standing(history: list[dict[str, Any]], config: Config) -> dict[str, Any]:
     return {**last, "best": best, "progress": round(rounds * config.schedule.generator_epochs, 6)}
 
 
-def _as_tensor(weights: Weights) -> torch.Tensor:
+def _as_tensor(weights: bytes) -> torch.Tensor:
     """Since `torch.save` would write bytes as escaped text."""
-    return torch.frombuffer(bytearray(weights.content), dtype=torch.uint8)
+    return torch.frombuffer(bytearray(weights), dtype=torch.uint8)

@@ -10,6 +10,7 @@ from rlcap.models.chance import fold
 from rlcap.models.decoding import Decoder, Decoding
 from rlcap.models.features import Features
 from rlcap.rl.corpus import HumanCaptions
+from rlcap.rl.discriminator_trainer import DiscriminatorTrainer
 from rlcap.rl.generator_trainer import GeneratorTrainer
 from rlcap.rl.losses import Samples, lesson
 from rlcap.rl.rewards import discriminator_reward, weighted_sum
@@ -95,3 +96,17 @@ def test_token_values_match_the_cpus():
     expected = values("cpu")
     assert expected.std() > 0.02
     torch.testing.assert_close(values("cuda").cpu(), expected, atol=0.01, rtol=0)
+
+
+@needs_a_gpu
+def test_the_discriminators_replayed_updates_match_the_cpus():
+    trainers = []
+    for device in ("cpu", "cuda"):
+        (model := small_discriminator().to(device)).dropout.p = model.image_match.dropout.p = 0
+        trainers.append(DiscriminatorTrainer(model, torch.float32, 0.01, 0, None))
+    for seed in range(6):
+        captions = torch.randint(WORDS, (4, 3 + seed % 2, LENGTH))
+        human = HumanCaptions(captions[:, 1:], torch.ones_like(captions[:, 1:, 0]).bool())
+        batch = random_features(4, seed).vectors, human, captions[:, 0]
+        expected, found = (trainer.update(*batch)["loss"] for trainer in trainers)
+        assert found == pytest.approx(expected, rel=1e-3)

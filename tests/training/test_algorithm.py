@@ -49,7 +49,7 @@ def test_actors_are_processes_and_the_discriminators_new_weights_change_the_rewa
     assert len({os.getpid(), *pids}) == 4
 
     gan.train()
-    gan.crew.publish_generator(pack(gan.trainer.generator, 0))
+    gan.crew.publish_generator(pack(gan.trainer.generator.parameters(), 0, torch.float32))
     gan.crew.publish_discriminator()
     before, alone = sample(gan), Sampler(gan.job, torch.device("cpu"))
     alone.generator.load_state_dict(gan.trainer.generator.state_dict())
