@@ -5,7 +5,7 @@ import inspect
 import json
 import sys
 from collections.abc import Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,7 @@ class StageCache:
         epochs = enumerate(job.schedule.epochs, 1)
         self._stops = [done for done, (stage, epoch) in epochs if (stage, epoch + 1) in stops]
         self._lock: ExitStack | None = None
+        self._unstored: tuple[str, dict[str, Any]] | None = None
 
     def take_or_claim(self, done: int) -> dict[str, Any] | None:
         """The furthest state past `done` epochs. With None, it is this trial's turn to train."""
@@ -68,14 +69,22 @@ class StageCache:
 
     def offer(self, done: int, state: dict[str, Any]) -> None:
         """Stores the state after `done` epochs, if that is what this trial claimed."""
-        if self._folder and self._lock and done in self._stops:
-            write_state(self._folder, f"{self._keys[done]}.pt", state)
-            self.release()
+        if self._lock:
+            self._unstored = f"{self._keys[done]}.pt", state
+            if done in self._stops:
+                self._store()
+                self.release()
 
     def release(self) -> None:
-        if self._lock:
-            self._lock.close()
-        self._lock = None
+        """A trial that is stopped early stores how far it got, since its twins will stop there."""
+        with self._lock or nullcontext(), suppress(UserError):  # they can do without
+            self._lock = None
+            self._store()
+
+    def _store(self) -> None:
+        unstored, self._unstored = self._unstored, None
+        if self._folder and unstored:
+            write_state(self._folder, *unstored)
 
     def _furthest(self, folder: Folder, done: int) -> dict[str, Any] | None:
         """A damaged entry is passed over, and replaced once its epochs are trained again."""

@@ -69,3 +69,12 @@ def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_repl
     assert second.take_or_claim(0) is None
     second.offer(2, {"epochs": "again"})
     assert first.take_or_claim(0) == {"epochs": "again"}
+
+
+def test_a_trial_that_is_pruned_leaves_its_epochs_to_the_next(tiny, tmp_path):
+    config = tiny({"cache": str(tmp_path)})
+    pruned, twin = (StageCache(Job(config), stops_of(config, {})) for _ in range(2))
+    assert pruned.take_or_claim(0) is None
+    pruned.offer(1, {"epochs": 1})
+    pruned.release()
+    assert twin.take_or_claim(0) == {"epochs": 1}
