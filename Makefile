@@ -6,8 +6,9 @@ BIN := .venv/bin
 run: install
 	$(BIN)/python -m rlcap.tune
 
+# Two files at once, with threads that yield their core while they wait.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 gpu: install
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
