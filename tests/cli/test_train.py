@@ -114,7 +114,7 @@ def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path
     )
     settings = [
         "reward={function: mine:short, discriminator: 0, cider: 0}",
-        "schedule={generator_pretrain_epochs: 3, generator_epochs: 3}",
+        "schedule={generator_pretrain_epochs: 3, generator_epochs: 8}",
         "policy.learning_rate=0.01",
     ]
     # Isolated mode leaves the working directory off the path, as the `rlcap` script does.
