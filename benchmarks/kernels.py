@@ -4,7 +4,6 @@ import copy
 import itertools
 import time
 from collections.abc import Sequence
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 from benchmarks.baselines import captioning, seqgan
 from benchmarks.baselines.cider import DictionaryCider
 from benchmarks.bench import Bench, Size
-from benchmarks.timing import Work, count_flops, race, seconds, share_of_peak
+from benchmarks.timing import Work, count_flops, race, share_of_peak
 from rlcap.data.vocabulary import END
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.captions import real_positions
@@ -32,6 +31,7 @@ _SEQGAN_FILTERS = {1: 100, 2: 200, 3: 200, 4: 200, 5: 200, 15: 160, 20: 160}
 _SEQGAN_FILTERS |= dict.fromkeys(range(6, 11), 100)
 _COMPLETIONS, _SAMPLES, _BEAM = 16, 5, 3
 _WARM_UP = 30  # batches, in which a CPU compiles the shapes that it will meet
+_WARM_ROLLOUTS = 3
 
 
 def rollouts(bench: Bench, size: Size) -> Figures:
@@ -43,7 +43,10 @@ def rollouts(bench: Bench, size: Size) -> Figures:
     generator, judge = (
         freeze(copy.deepcopy(model), device, bench.dtype(size)) for model in (plain, plain_judge)
     )
-    player, batches = Player(generator), bench.batches(int(64 * size.scale), 9 if size.whole else 4)
+    player, batches = (
+        Player(generator),
+        bench.batches(int(64 * size.scale), _WARM_ROLLOUTS + (8 if size.whole else 1)),
+    )
 
     def roll_out(images: Tensor) -> Rollouts:
         features = bench.features[images]
@@ -53,16 +56,17 @@ def rollouts(bench: Bench, size: Size) -> Figures:
     def ours(images: Tensor) -> None:
         roll_out(images).prefix_values(_COMPLETIONS)
 
-    # The baseline repeats the same work for each completion, so one of them stands for all.
-    completions = _COMPLETIONS if size.whole else 1
     vectors, captions = bench.features[batches[0]].vectors, roll_out(batches[0]).captions[:, 0]
     length = real_positions(captions).sum(dim=1).float().mean().item()
-    theirs = seconds(
-        lambda _: seqgan.token_values(plain, plain_judge, vectors, captions, completions)
-    )
-    theirs *= _COMPLETIONS / completions
-    timed = batches[len(batches) // 2 + 1 :]  # the others are the warm-up
-    own = fmean([seconds(ours, images) for images in batches][-len(timed) :])
+    # The baseline repeats the same work for each completion, so its turns each take a part of them.
+    part, timed = 2 if size.whole else 1, batches[_WARM_ROLLOUTS:]
+
+    def baseline(_: Tensor) -> None:
+        seqgan.token_values(plain, plain_judge, vectors, captions, part)
+
+    totals = race(ours, baseline, batches[:_WARM_ROLLOUTS], timed)
+    own = totals["seconds"] / len(timed)
+    theirs = totals["baseline_seconds"] / len(timed) * _COMPLETIONS / part
     figures = {"ratio": theirs / own, "seconds": own, "baseline_seconds": theirs, "tokens": length}
     return figures | _share(bench, size, ours, timed[:2], 2 * own)
 

@@ -25,10 +25,12 @@ class Context(NamedTuple):
     state: Tensor  # [L, 2, B, H] the hidden and cell states before any token
     memory: Tensor | None  # the grid's keys and values [2, B, heads, N, E / heads]
     output: tuple[Tensor, Tensor]  # the policy's last layer, the same for all images
+    word_gates: Tensor | None = None  # [V, 4H] each word's share of the first layer's gates
 
     def take(self, images: Tensor) -> "Context":
         memory = None if self.memory is None else self.memory.index_select(1, images)
-        return Context(self.gates[images], self.state.index_select(2, images), memory, self.output)
+        state = self.state.index_select(2, images)
+        return self._replace(gates=self.gates[images], state=state, memory=memory)
 
 
 class Generator(nn.Module):
@@ -115,6 +117,11 @@ class Generator(nn.Module):
         gates = F.linear(pictures, of_input, torch.add(*biases))
         return Context(gates, first, memory, (weight, bias))
 
+    def tabulate(self, context: Context) -> Context:
+        """For steps that will read many more tokens than there are words."""
+        words = self._input_scale * self.embedding.weight
+        return context._replace(word_gates=F.linear(words, self._layers()[0][0]))
+
     @torch.no_grad()
     def step(
         self, context: Context, images: Tensor, tokens: Tensor, state: Tensor, most: int
@@ -129,7 +136,7 @@ class Generator(nn.Module):
             if layer:
                 gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, torch.add(*biases))
             else:
-                gates = self._word_gates(tokens, of_input)
+                gates = self._word_gates(context, tokens, of_input)
                 gates += context.gates.index_select(0, images)
             step_lstm(gates[: len(images)], state[layer], of_hidden, new_state[layer])
         summary = self._summarise(context.memory, images, new_state[-1, 0], most)
@@ -150,7 +157,9 @@ class Generator(nn.Module):
     def _words(self, tokens: Tensor) -> Tensor:
         return self._input_scale * self.embedding.weight.index_select(0, tokens)
 
-    def _word_gates(self, tokens: Tensor, weight: Tensor) -> Tensor:
+    def _word_gates(self, context: Context, tokens: Tensor, weight: Tensor) -> Tensor:
+        if context.word_gates is not None:
+            return context.word_gates.index_select(0, tokens)
         if has_fixed_shapes(tokens.device):
             return F.linear(self._words(tokens), weight)
         words, places = tokens.unique(return_inverse=True)  # most rows read one of a few words

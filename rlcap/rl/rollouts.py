@@ -73,11 +73,11 @@ class Rollouts:
         numbers = length + shortest * completions + torch.arange(len(lengths), device=device)
         sharing = 1 if has_fixed_shapes(device) else _EPISODES_TO_A_NODE
         size = max(1, sharing * rows_at_once(device) // len(lengths))
-        values = []
+        context, values = self._generator.tabulate(self._context), []
         for rows in torch.arange(len(captions), device=device).split(size):
             episodes = play(
                 self._generator,
-                self._context.take(images[rows]),
+                context.take(images[rows]),
                 fold(self._keys.flatten()[rows, None], numbers),
                 self._episodes.reward,
                 captions[rows, None].where(given, FREE).flatten(0, 1),
