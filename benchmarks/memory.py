@@ -29,5 +29,6 @@ def memory(bench: Bench, size: Size) -> dict[str, float]:
 
 
 def _megabytes() -> float:
-    """Of this process's descendants, which divide the pages that they share."""
-    return sum(each.memory_full_info().pss for each in psutil.Process().children(True)) / 1e6
+    """Of this process's descendants, without the files that they map."""
+    infos = [each.memory_info() for each in psutil.Process().children(recursive=True)]
+    return sum(info.rss - info.shared for info in infos) / 1e6
