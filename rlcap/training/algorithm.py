@@ -28,7 +28,7 @@ from rlcap.training.stage_cache import StageCache
 from rlcap.training.weights import as_safetensors, pack
 
 _DISCRIMINATOR_CHUNK = 32  # batches whose negatives are generated at once
-_UNREAD_STEPS = 32
+_UNREAD_STEPS = 32  # of G, after which their losses are checked
 _HELD_OUT = 512  # validation images on which D is assessed
 
 

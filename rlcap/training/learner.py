@@ -44,10 +44,7 @@ class GeneratorLearner(TorchLearner):
 
         Tokens are weighted for the whole batch, so the learners' gradients add up to its gradient.
         """
-        batches, policy = (
-            self._batches["policy" if sampled else "likelihood"],
-            self._job.config.policy,
-        )
+        batches = self._batches["policy" if sampled else "likelihood"]
         samples = Samples(*(torch.tensor(sampled[n]) for n in Samples._fields)) if sampled else None
         images, key = torch.tensor(batches[step]), batches.key(step)
         parts = [images, *self._job.lesson(images, key, samples)]
@@ -55,6 +52,7 @@ class GeneratorLearner(TorchLearner):
             parts = [part.tensor_split(ring.size)[ring.rank] for part in parts]
         images, lesson = parts[0], Lesson(*parts[1:])
         features, keys = self._features[images], fold(key_of(key, "dropout"), images)
+        policy = self._job.config.policy
         for number in range(policy.passes if sampled and policy.estimator == "ppo" else 1):
             loss = self.trainer.update(features, lesson, keys, number > 0, ring and ring.add_up)
         return loss

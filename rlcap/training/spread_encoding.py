@@ -32,7 +32,9 @@ def encode_on_cluster(
         cpus = max(1, int(min(_CPUS, *(node.cpus / (node.gpus or 1) for node in nodes))))
         workers = int(sum(node.gpus or node.cpus // cpus for node in nodes))
         # By default a worker with a GPU ends after one task, and would load the encoder for each.
-        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0)(_encode)
+        # These are kept, but not for a trial's actor, which could no longer choose its card.
+        apart = {"env_vars": {"RLCAP_ENCODING": "1"}}
+        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, runtime_env=apart)(_encode)
         kind, size = ("GPUs", BATCH_SIZE["cuda"]) if gpus else ("workers", BATCH_SIZE["cpu"])
         say(f"Encoding {len(paths):,} photos with {name} on up to {workers} {kind}")
         pending = deque[ray.ObjectRef]()

@@ -86,10 +86,8 @@ class Standings(Unsaved, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
         # Tune has just written the traceback to this file, which ends with the error itself.
-        reason, number = (
-            Path(trial.error_file).read_text().strip().splitlines()[-1],
-            self._row(trial)["trial"],
-        )
+        reason = Path(trial.error_file).read_text().strip().splitlines()[-1]
+        number = self._row(trial)["trial"]
         if reason.startswith(_OF_THE_USER) or not _was_lost(trial):
             return self.fail(number, reason.removeprefix(_OF_THE_USER))
         self._row(trial).update(row := self._read(number))
