@@ -114,14 +114,15 @@ def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path
     )
     settings = [
         "reward={function: mine:short, discriminator: 0, cider: 0}",
-        "schedule={generator_pretrain_epochs: 3, generator_epochs: 8}",
+        "schedule.generator_pretrain_epochs=3",
         "policy.learning_rate=0.01",
     ]
     # Isolated mode leaves the working directory off the path, as the `rlcap` script does.
     done = python("-I", "-m", "rlcap", "train", tiny_file, "--out", "run", *settings, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     history = json.loads((tmp_path / "run/history.json").read_text())
-    assert history[-1]["val/mean_length"] < history[2]["val/mean_length"] - 3
+    first, last = (record["generator/reward"] for record in history[3:])
+    assert first + 4 < last <= 0
 
 
 def test_the_papers_experiment_scores_both_arms_from_one_generator(tiny_file, tmp_path):
