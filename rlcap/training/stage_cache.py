@@ -118,11 +118,16 @@ def epoch_keys(job: Job) -> list[str]:
 
 @cache
 def _code() -> str:
-    """Another rlcap may train otherwise."""
-    package, environment = Path(rlcap.__file__).parent, Path(rlcap_envs.__file__).parent
-    folders = [environment, *(package / name for name in ("metrics", "models", "rl", "training"))]
-    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+    """A hash of rlcap's source, since another version may train differently."""
+    return hash_sources(Path(rlcap.__file__).parent, Path(rlcap_envs.__file__).parent)
+
+
+def hash_sources(*packages: Path) -> str:
+    """Covers the name and content of every Python file in the packages, at any depth."""
+    files = [(package, file) for package in packages for file in sorted(package.rglob("*.py"))]
+    return _digest(
+        [(str(file.relative_to(package)), file.read_text("utf-8")) for package, file in files]
+    )
 
 
 def _source(function: str) -> str:

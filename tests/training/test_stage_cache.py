@@ -6,7 +6,7 @@ import pytest
 import rlcap
 from rlcap.config_files import fields, settings_of
 from rlcap.training.job import Job
-from rlcap.training.stage_cache import StageCache, epoch_keys, stops_of
+from rlcap.training.stage_cache import StageCache, epoch_keys, hash_sources, stops_of
 
 # The first of the tiny run's epochs that a setting changes: 2 of G, 1 of D, and 2 rounds.
 FIRST_CHANGED = {"discriminator": 2, "policy": 3, "reward": 3}
@@ -78,3 +78,13 @@ def test_a_trial_that_is_pruned_leaves_its_epochs_to_the_next(tiny, tmp_path):
     pruned.offer(1, {"epochs": 1})
     pruned.release()
     assert twin.take_or_claim(0) == {"epochs": 1}
+
+
+def test_the_code_hash_covers_files_at_any_depth(tmp_path):
+    (file := tmp_path / "generators/lstm/cell.py").parent.mkdir(parents=True)
+    hashes = set()
+    for text in ("size = 1", "size = 2"):
+        file.write_text(text)
+        hashes.add(hash_sources(tmp_path))
+    file.rename(file.with_name("other.py"))
+    assert len(hashes | {hash_sources(tmp_path)}) == 3
