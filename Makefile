@@ -12,12 +12,13 @@ test: install
 
 gpu: install
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
-	$(BIN)/pytest tests/models tests/training
+	$(BIN)/pytest tests/runtime tests/generators tests/models tests/training tests/distributed
 	$(BIN)/python -m benchmarks rollouts pretrain policy_step beam encode ray traffic --sizes
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=envs $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 wheel: install

@@ -41,7 +41,7 @@ def main(
 ) -> None:
     """Run some benchmarks, or all of them. A ratio above 1 is in rlcap's favour."""
     from benchmarks.bench import SIZES, Bench, Size
-    from rlcap.memory import keep_freed_memory
+    from rlcap.runtime.memory import keep_freed_memory
 
     keep_freed_memory()  # for the baselines too
     bench, results = Bench(data, prepared), dict[str, Any]()

@@ -8,14 +8,14 @@ import torch
 from benchmarks.bench import Bench, Size
 from benchmarks.commands import ends_of, rlcap
 from benchmarks.timing import Work, seconds
-from rlcap.config_files import load_config
-from rlcap.models.chance import fold
-from rlcap.models.hardware import copy_weights
+from rlcap.config.files import load_config
+from rlcap.distributed.discriminator_actor import DiscriminatorActor
 from rlcap.rl.losses import Samples
-from rlcap.training.discriminator_actor import DiscriminatorActor
-from rlcap.training.feed import feed
-from rlcap.training.job import Job
-from rlcap.training.sampler import Sampler, keyed_images
+from rlcap.runtime.devices import copy_weights
+from rlcap.runtime.rng import fold_in
+from rlcap.training.context import RunContext
+from rlcap.training.prefetch import feed
+from rlcap.training.rollout_worker import RolloutWorker, keyed_images
 
 _ROUNDS = 3  # the first is each side's warm-up
 
@@ -42,8 +42,8 @@ def ray(bench: Bench, size: Size) -> dict[str, float]:
 
 
 def _in_one_process(settings: dict, bench: Bench) -> Work:
-    job, device, threads = Job(load_config(settings)), bench.device, torch.get_num_threads()
-    trainer, sampler = job.new_trainer(job.new_generator().to(device)), Sampler(job, device)
+    job, device, threads = RunContext(load_config(settings)), bench.device, torch.get_num_threads()
+    trainer, sampler = job.new_trainer(job.new_generator().to(device)), RolloutWorker(job, device)
     policy, features, judge = job.config.policy, job.features(device), DiscriminatorActor()
     trainer.restart(trainer.generator.state_dict(), *job.rates("policy"))
     judge.start(job.config, device)
@@ -60,7 +60,7 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
                 images, key, batch = torch.tensor(of_g[step]), of_g.key(step), next(sampled)
                 samples = Samples(*(torch.from_numpy(batch[name]) for name in Samples._fields))
                 trainer.update(
-                    features[images], job.lesson(images, key, samples), fold(key, images)
+                    features[images], job.lesson(images, key, samples), fold_in(key, images)
                 )
             if steps := turn.discriminator:
                 judge.train(steps, threads, sampler.negatives(**keyed_images(of_d, steps)))

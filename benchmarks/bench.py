@@ -9,13 +9,13 @@ import platformdirs
 import torch
 
 from rlcap.data.store import Dataset
-from rlcap.models.chance import fold
+from rlcap.generators.lstm.generator import Generator
 from rlcap.models.features import StoredFeatures
-from rlcap.models.generator import Generator
-from rlcap.models.hardware import compute_dtype, default_device
 from rlcap.rl.corpus import Batches, Corpus
-from rlcap.rl.generator_trainer import GeneratorTrainer
 from rlcap.rl.losses import lesson
+from rlcap.runtime.devices import compute_dtype, default_device
+from rlcap.runtime.rng import fold_in
+from rlcap.training.generator_trainer import GeneratorTrainer
 
 LENGTH = 20
 _ENCODER = "resnet18.a1_in1k"  # the quickest to run; G's work hardly depends on it
@@ -87,7 +87,7 @@ class Bench:
     def imitate(self, trainer: GeneratorTrainer, images: torch.Tensor) -> torch.Tensor:
         """One update by likelihood."""
         own = lesson(self.corpus.every(images), None)
-        return trainer.update(self.features[images], own, fold(trainer.updates, images))
+        return trainer.update(self.features[images], own, fold_in(trainer.updates, images))
 
     @cached_property
     def _trained(self) -> Generator:

@@ -8,10 +8,10 @@ import torch
 from scipy import stats
 
 from rlcap.data.store import Dataset
-from rlcap.models.saved import SavedModel
+from rlcap.generators.saved import SavedModel
 from rlcap.rl.corpus import Corpus
 from rlcap.rl.rewards import discriminator_reward
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
 
 
 @click.command()

@@ -14,16 +14,16 @@ from benchmarks.baselines.cider import DictionaryCider
 from benchmarks.bench import Bench, Size
 from benchmarks.timing import Work, count_flops, race, share_of_peak
 from rlcap.data.vocabulary import END
+from rlcap.generators.decoding import Decoder, Decoding
 from rlcap.metrics.cider import CiderReward
-from rlcap.models.captions import real_positions
-from rlcap.models.chance import fold
-from rlcap.models.decoding import Decoder, Decoding
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.hardware import copy_weights, freeze
+from rlcap.models.tokens import token_mask
 from rlcap.rl.estimators import advantages
 from rlcap.rl.losses import Samples, lesson
 from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
-from rlcap.rl.rollouts import Player, Rollouts
+from rlcap.rl.rollouts import Rollouts, RolloutSampler
+from rlcap.runtime.devices import copy_weights, freeze
+from rlcap.runtime.rng import fold_in
 
 Figures = dict[str, float]
 
@@ -44,20 +44,20 @@ def rollouts(bench: Bench, size: Size) -> Figures:
         freeze(copy.deepcopy(model), device, bench.dtype(size)) for model in (plain, plain_judge)
     )
     player, batches = (
-        Player(generator),
+        RolloutSampler(generator),
         bench.batches(int(64 * size.scale), _WARM_ROLLOUTS + (8 if size.whole else 1)),
     )
 
     def roll_out(images: Tensor) -> Rollouts:
         features = bench.features[images]
         reward = weighted_sum([(1, discriminator_reward(judge, features.vectors))])
-        return player.roll_out(features, reward, fold(0, images).to(device), 1)
+        return player.roll_out(features, reward, fold_in(0, images).to(device), 1)
 
     def ours(images: Tensor) -> None:
         roll_out(images).prefix_values(_COMPLETIONS)
 
     vectors, captions = bench.features[batches[0]].vectors, roll_out(batches[0]).captions[:, 0]
-    length = real_positions(captions).sum(dim=1).float().mean().item()
+    length = token_mask(captions).sum(dim=1).float().mean().item()
     # The baseline repeats the same work for each completion, so its turns each take a part of them.
     part, timed = 2 if size.whole else 1, batches[_WARM_ROLLOUTS:]
 
@@ -90,7 +90,7 @@ def pretrain(bench: Bench, size: Size) -> Figures:
 def policy_step(bench: Bench, size: Size) -> Figures:
     """Updates on 32 images x 5 samples, paid by CIDEr-D. `reward_share` is its part of ours."""
     trainer, plain = bench.trainer(bench.generator(size), size, 1e-4), bench.generator(size)
-    player = Player(freeze(bench.generator(size), bench.device, bench.dtype(size)))
+    player = RolloutSampler(freeze(bench.generator(size), bench.device, bench.dtype(size)))
     optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
     tokens, starts, firsts = bench.dataset.training_tokens()
     cider, paying = CiderReward(tokens, starts, firsts), []
@@ -100,7 +100,7 @@ def policy_step(bench: Bench, size: Size) -> Figures:
     def ours(images: Tensor) -> None:
         features, reward = bench.features[images], cider_reward(cider, images.numpy())
         copy_weights(player.generator, trainer.generator.parameters())
-        keys = fold(trainer.updates, images).to(bench.device)
+        keys = fold_in(trainer.updates, images).to(bench.device)
         played = player.roll_out(features, weighted_sum([(1, reward)]), keys, _SAMPLES)
         captions, started = played.captions.cpu(), time.perf_counter()
         rewards = played.rewards()

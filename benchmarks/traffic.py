@@ -9,14 +9,14 @@ import torch
 
 from benchmarks.bench import Bench, Size
 from benchmarks.timing import Work, seconds
-from rlcap.config_files import load_config
-from rlcap.models.chance import fold
+from rlcap.config.files import load_config
+from rlcap.distributed.process_group import ProcessGroup
+from rlcap.distributed.startup import ray_session
 from rlcap.rl.losses import Samples
-from rlcap.training.job import Job
-from rlcap.training.ring import Ring
-from rlcap.training.sampler import Sampler, keyed_images
-from rlcap.training.startup import ray_session
-from rlcap.training.weights import Replica, pack
+from rlcap.runtime.rng import fold_in
+from rlcap.training.context import RunContext
+from rlcap.training.rollout_worker import RolloutWorker, keyed_images
+from rlcap.training.weights import WeightSubscriber, pack
 
 _REPEATS = 20
 
@@ -27,16 +27,16 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
     `ratio` is the time of a step's work, sampling and learning, over that of its traffic with one
     learner. G is untrained, which a CPU feels in the work but no device in the traffic.
     """
-    job = Job(load_config({"data.path": bench.dataset.folder.address}))
+    job = RunContext(load_config({"data.path": bench.dataset.folder.address}))
     trainer = job.new_trainer(job.new_generator().to(bench.device))
-    sampler, features = Sampler(job, bench.device), job.features(bench.device)
+    sampler, features = RolloutWorker(job, bench.device), job.features(bench.device)
     steps = range((job.config.policy.max_lag + 1) // 2)  # that one request samples
     request, turn = keyed_images(job.batches("policy"), steps), job.config.schedule.turn_batches
     sampled, images = sampler.sample(**request), torch.tensor(job.batches("policy")[0])
     samples = Samples(*(torch.tensor(sampled[name][: len(images)]) for name in Samples._fields))
 
     def learn(_: None) -> None:
-        trainer.update(features[images], job.lesson(images, 0, samples), fold(0, images))
+        trainer.update(features[images], job.lesson(images, 0, samples), fold_in(0, images))
 
     figures = {
         "update_ms": _milliseconds(learn),
@@ -67,9 +67,9 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
             sum(each.numel() for each in trainer.generator.parameters()),
             uuid.uuid4().hex,
         )
-        adding = peer.add_up.remote(name, values)
+        adding = peer.all_reduce.remote(name, values)
         figures["gradient_bytes"] = 4 * values
-        figures["gradient_ms"] = _add_up(Ring(name, 0, 2), values, bench.device)
+        figures["gradient_ms"] = _all_reduce(ProcessGroup(name, 0, 2), values, bench.device)
         ray.get(adding)
     sent = sum(figures[f"{name}_ms"] for name in ("generator", "discriminator", "samples"))
     return {"ratio": (figures["update_ms"] + figures["sampling_ms"]) / sent, **figures}
@@ -79,21 +79,25 @@ class _Peer:
     """The other end, with none of an actor's own work."""
 
     def __init__(self, config: object, device: torch.device, sampled: dict) -> None:
-        self._sampler, self._device, self._sampled = Sampler(Job(config), device), device, sampled
+        self._sampler, self._device, self._sampled = (
+            RolloutWorker(RunContext(config), device),
+            device,
+            sampled,
+        )
 
     def follow(self, name: str, published: list[ray.ObjectRef]) -> None:
-        Replica(getattr(self._sampler, name)).follow(*published)
+        WeightSubscriber(getattr(self._sampler, name)).follow(*published)
 
     def sample(self, **request: object) -> dict:
         return self._sampled
 
-    def add_up(self, name: str, values: int) -> None:
-        _add_up(Ring(name, 1, 2), values, self._device)
+    def all_reduce(self, name: str, values: int) -> None:
+        _all_reduce(ProcessGroup(name, 1, 2), values, self._device)
 
 
-def _add_up(ring: Ring, values: int, device: torch.device) -> float:
+def _all_reduce(ring: ProcessGroup, values: int, device: torch.device) -> float:
     gradient = torch.zeros(values, device=device)
-    return _milliseconds(lambda _: ring.add_up(gradient))
+    return _milliseconds(lambda _: ring.all_reduce(gradient))
 
 
 def _milliseconds(work: Work) -> float:

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rlcap.runs import history_of
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import history_of
 from tests.commands import Running, assert_same_end
 
 RUNS = 4

@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    from rlcap.captioner import Captioner
+    from rlcap.api.captioner import Captioner
+    from rlcap.api.evaluation import evaluate
+    from rlcap.api.paper_experiment import experiment
+    from rlcap.api.preparation import prepare
+    from rlcap.api.training import search, train
     from rlcap.data.photos import PhotoError
-    from rlcap.evaluation import evaluate
-    from rlcap.experiments import search, train
     from rlcap.metrics.scoring import score
-    from rlcap.paper_experiment import experiment
-    from rlcap.preparation import prepare
 
 __all__ = [
     "Captioner",
@@ -28,14 +28,14 @@ __all__ = [
 
 # Imported on first use, so that scoring never loads torch and captioning never loads Ray.
 _HOMES = {
-    "Captioner": "rlcap.captioner",
+    "Captioner": "rlcap.api.captioner",
     "PhotoError": "rlcap.data.photos",
-    "evaluate": "rlcap.evaluation",
-    "experiment": "rlcap.paper_experiment",
-    "prepare": "rlcap.preparation",
+    "evaluate": "rlcap.api.evaluation",
+    "experiment": "rlcap.api.paper_experiment",
+    "prepare": "rlcap.api.preparation",
     "score": "rlcap.metrics.scoring",
-    "search": "rlcap.experiments",
-    "train": "rlcap.experiments",
+    "search": "rlcap.api.training",
+    "train": "rlcap.api.training",
 }
 
 

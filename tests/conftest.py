@@ -49,7 +49,7 @@ def scene_data(scene_photos, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(scene_data):
     """Makes a config of small networks and a short schedule, with some dotted keys changed."""
-    from rlcap.config_files import load_config
+    from rlcap.config.files import load_config
 
     settings = {
         "data": {"path": str(scene_data)},
@@ -72,7 +72,7 @@ def tiny(scene_data):
 def layout(request, monkeypatch):
     """Runs a test on the CPU's layout, and again on the one that GPUs use."""
     if request.param != "tree":
-        monkeypatch.setattr("rlcap.models.hardware._DROPS_ROWS", set())
+        monkeypatch.setattr("rlcap.runtime.devices._DROPS_ROWS", set())
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,9 @@ import itertools
 import torch
 
 from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.generators.lstm.generator import Generator
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features
-from rlcap.models.generator import Generator
 
 WORDS, LENGTH, VECTOR, GRID = 5, 4, 6, (3, 4)
 

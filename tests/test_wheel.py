@@ -26,7 +26,7 @@ def test_the_wheel_holds_every_source_file_and_works_outside_the_checkout(tmp_pa
             assert (target / installed / file.relative_to(source / folder)).exists()
     script = """if True:
         import rlcap.tune_configs
-        from rlcap.config_files import load_config
+        from rlcap.config.files import load_config
         print(rlcap.tune_configs.__file__, load_config("quick").data.source)
     """
     done = python("-c", script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(target)})

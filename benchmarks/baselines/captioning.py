@@ -7,15 +7,15 @@ from torch import Tensor
 from benchmarks.baselines.cider import DictionaryCider
 from benchmarks.baselines.networks import look, step
 from rlcap.data.vocabulary import END
-from rlcap.models.captions import real_positions
-from rlcap.models.generator import Generator
+from rlcap.generators.lstm.generator import Generator
+from rlcap.models.tokens import token_mask
 
 
 def likelihood_loss(generator: Generator, vectors: Tensor, captions: Tensor) -> Tensor:
     """Steps the cell up to the batch's longest caption, and keeps every word's log-probability."""
     pictures, state = look(generator, vectors.repeat_interleave(captions.shape[1], dim=0))
     rows = captions.flatten(0, 1)
-    real, inputs = real_positions(rows), F.pad(rows, (1, 0), value=END)
+    real, inputs = token_mask(rows), F.pad(rows, (1, 0), value=END)
     outputs = pictures.new_zeros(*rows.shape, len(generator.word_bias))
     for position in range(rows.shape[1]):
         if not real[:, position].any():
@@ -47,7 +47,7 @@ def policy_loss(
     scores = [cider(images[row // samples], own) for row, own in enumerate(captions.tolist())]
     rewards = torch.tensor(scores, device=vectors.device).view(-1, samples)
     gains = rewards - (rewards.sum(dim=1, keepdim=True) - rewards) / (samples - 1)
-    real = real_positions(captions)
+    real = token_mask(captions)
     return -(logprobs * real * gains.view(-1, 1)).sum() / real.sum()
 
 

@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.data.vocabulary import UNKNOWN
-from rlcap.models.captions import real_positions
+from rlcap.generators.lstm.generator import Generator
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.generator import Generator
+from rlcap.models.tokens import token_mask
 
 State = tuple[Tensor, Tensor]
 
@@ -53,7 +53,7 @@ def _logprobs(generator: Generator, outputs: Tensor, policy: bool) -> Tensor:
 def judge(discriminator: Discriminator, captions: Tensor) -> Tensor:
     """A text-only D's probability for each caption, with a convolution for each width."""
     words, peaks = discriminator.embedding(captions).mT, []  # [R, E, T]
-    real = real_positions(captions)[:, None]
+    real = token_mask(captions)[:, None]
     for width, bank in zip(discriminator.widths, discriminator.filters, strict=True):
         kernel = bank.weight.view(len(bank.weight), width, -1).mT
         responses = F.conv1d(F.pad(words, (width - 1, 0)), kernel, bank.bias)

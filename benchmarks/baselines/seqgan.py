@@ -6,8 +6,8 @@ from torch import Tensor
 
 from benchmarks.baselines.networks import judge, look, replay, step
 from rlcap.data.vocabulary import END
+from rlcap.generators.lstm.generator import Generator
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.generator import Generator
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ import torch
 from ray import tune
 from ray.rllib.algorithms.ppo import PPOConfig
 
-from rlcap.training.startup import ray_session  # `ray.init()`, kept on loopback
+from rlcap.distributed.startup import ray_session  # `ray.init()`, kept on loopback
 from rlcap_envs.views import CaptionEnv
 
 WORDS = ["<end>", "red", "blue", "circle", "square"]

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from rlcap.cli.command import Command, decoding_options, json_option
-from rlcap.errors import UserError
-from rlcap.spreadsheets import as_text
+from rlcap.report.spreadsheets import as_text
+from rlcap.runtime.errors import UserError
 
 
 @click.command(cls=Command)
@@ -41,8 +41,8 @@ def caption(
     photos = find_photos(paths)
     if (first := next(photos, None)) is None:
         raise UserError(f"There are no photos in {', '.join(paths)}. Check the path.")
-    from rlcap.captioner import Captioner
-    from rlcap.memory import keep_freed_memory
+    from rlcap.api.captioner import Captioner
+    from rlcap.runtime.memory import keep_freed_memory
 
     keep_freed_memory()
     outcomes, broken = Captioner.load(model, device).stream(chain([first], photos), **decoding), []

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 address_option = click.option(

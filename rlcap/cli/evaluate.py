@@ -21,8 +21,8 @@ from rlcap.cli.score import print_scores
 @json_option
 def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
     """Score a model on a split of a dataset."""
-    from rlcap import evaluation
-    from rlcap.memory import keep_freed_memory
+    from rlcap.api import evaluation
+    from rlcap.runtime.memory import keep_freed_memory
 
     keep_freed_memory()
     print_scores(evaluation.evaluate(model, data, **options), as_json)

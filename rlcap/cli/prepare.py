@@ -48,9 +48,9 @@ def prepare(source: str, out: str, as_json: bool, **options: Any) -> None:
     SOURCE is a folder, a caption file, or a name: scenes (drawn by rlcap), flickr8k or coco
     (downloaded). The same command again resumes, and encodes only new or changed photos.
     """
-    from rlcap import preparation
+    from rlcap.api import preparation
     from rlcap.data.summary import describe
-    from rlcap.memory import keep_freed_memory
+    from rlcap.runtime.memory import keep_freed_memory
 
     keep_freed_memory()
     summary = preparation.prepare(source, out, **options)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from rlcap.cli.command import Command, json_option, unit_option
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _FILE = click.Path(path_type=Path)
 _DIVERSITY = {

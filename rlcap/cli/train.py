@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rlcap.cli.command import Command, address_option
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _settings = click.argument("settings", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
 _data = click.option(
@@ -29,9 +29,9 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
     as in schedule.adversarial_epochs=5.
     """
     config, overrides = _read_settings(settings, None)
-    from rlcap import experiments
+    from rlcap.api import training
 
-    _show(experiments.train(config, out=out, overrides=overrides, **options), out)
+    _show(training.train(config, out=out, overrides=overrides, **options), out)
 
 
 @click.command(cls=Command)
@@ -47,10 +47,10 @@ def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     paper. KEY=VALUE changes a setting, and takes it out of the search.
     """
     config, overrides = _read_settings(settings, "quick")
-    from rlcap import experiments
+    from rlcap.api import training
 
     out = out or f"runs/{Path(str(config)).stem}"
-    _show(experiments.search(config, out=out, overrides=overrides, **options), out)
+    _show(training.search(config, out=out, overrides=overrides, **options), out)
 
 
 @click.command(cls=Command)
@@ -72,7 +72,7 @@ def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: st
     config, overrides = _read_settings(settings, "paper")
     if not all(count.strip().isdecimal() for count in epochs.split(",")):
         raise UserError(f"Give --epochs as whole numbers, such as 10,25,50, not {epochs}.")
-    from rlcap import paper_experiment
+    from rlcap.api import paper_experiment
     from rlcap.report.terminal import print_experiment
 
     marks = list(map(int, epochs.split(",")))
@@ -86,7 +86,7 @@ def _read_settings(
     arguments: tuple[str, ...], default: str | None
 ) -> tuple[str | None, dict[str, Any]]:
     """The config and its overrides, checked before the slow imports."""
-    from rlcap.config_files import is_file, load_config, parse_overrides
+    from rlcap.config.files import is_file, load_config, parse_overrides
 
     configs = [each for each in arguments if "=" not in each or is_file(each)]
     if len(configs) > 1:

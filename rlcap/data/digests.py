@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rlcap.console import progress_bar
-from rlcap.storage import Folder
+from rlcap.runtime.console import progress_bar
+from rlcap.storage.folder import Folder
 
 _MEMORY = "digests.json"
 _CHUNK = 256  # files in flight at once

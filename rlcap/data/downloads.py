@@ -8,8 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from rlcap.console import progress_bar, say
-from rlcap.errors import UserError
+from rlcap.runtime.console import progress_bar, say
+from rlcap.runtime.errors import UserError
 
 
 @dataclass(frozen=True)

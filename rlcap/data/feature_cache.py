@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rlcap.data.store import Dataset
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
 
 _TEMPORARY = "features-{}.partial"
 

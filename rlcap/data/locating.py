@@ -10,7 +10,7 @@ from pathlib import Path
 from rlcap.data.photos import find_photos, is_photo_name
 from rlcap.data.records import Record
 from rlcap.data.splits import split_in_path
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 Mention = tuple[str, str | None]
 """A photo's name and its split, which tells `train/1.jpg` from `val/1.jpg`."""

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from rlcap.data.walking import files_below
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray | io.BytesIO
 P = TypeVar("P", bound=PhotoLike)

@@ -16,7 +16,7 @@ class Record(NamedTuple):
     id: str | None = None
 
 
-class Photo(NamedTuple):
+class CaptionedPhoto(NamedTuple):
     """A photo on disk with all of its captions: one row of a dataset."""
 
     path: Path

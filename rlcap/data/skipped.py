@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _A_FEW = 10
 _SMALL_SHARE = 0.02

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from rlcap.data.records import Photo
-from rlcap.errors import UserError
+from rlcap.data.records import CaptionedPhoto
+from rlcap.runtime.errors import UserError
 
 HELD_OUT = "val+test"
 """The split of COCO's validation photos, which are halved because its test captions are secret."""
@@ -40,7 +40,7 @@ def split_in_path(path: PurePath) -> str | None:
     return named.pop() if len(named) == 1 else None
 
 
-def assign_splits(photos: Sequence[Photo]) -> tuple[list[Photo], list[str]]:
+def assign_splits(photos: Sequence[CaptionedPhoto]) -> tuple[list[CaptionedPhoto], list[str]]:
     """Keeps the given splits and makes those that are missing. Also returns what it did."""
     given = {photo.split for photo in photos}
     notes = []
@@ -58,7 +58,7 @@ def assign_splits(photos: Sequence[Photo]) -> tuple[list[Photo], list[str]]:
     return list(photos), notes
 
 
-def take_subset(photos: Sequence[Photo], train: int, val: int) -> list[Photo]:
+def take_subset(photos: Sequence[CaptionedPhoto], train: int, val: int) -> list[CaptionedPhoto]:
     """That many distinct photos of train and of val, and all of test.
 
     Train makes up what val lacks: COCO 2017 has fewer val photos than the paper used.
@@ -80,7 +80,7 @@ def take_subset(photos: Sequence[Photo], train: int, val: int) -> list[Photo]:
     ]
 
 
-def leaks(photos: Sequence[Photo]) -> list[list[Photo]]:
+def leaks(photos: Sequence[CaptionedPhoto]) -> list[list[CaptionedPhoto]]:
     """The groups of identical photos that are in more than one of train, val and test."""
     copies = defaultdict(list)
     for photo in photos:
@@ -89,7 +89,9 @@ def leaks(photos: Sequence[Photo]) -> list[list[Photo]]:
     return [group for group in copies.values() if len({photo.split for photo in group}) > 1]
 
 
-def _carve(photos: Sequence[Photo], pool: str | None, splits: list[str]) -> list[Photo]:
+def _carve(
+    photos: Sequence[CaptionedPhoto], pool: str | None, splits: list[str]
+) -> list[CaptionedPhoto]:
     """Gives each of `splits` its share of the pool, and train the rest.
 
     A photo's digest alone decides, so adding photos moves none, unless a split would be empty.
@@ -105,13 +107,13 @@ def _carve(photos: Sequence[Photo], pool: str | None, splits: list[str]) -> list
     return _move(photos, pool, members)
 
 
-def _halve(photos: Sequence[Photo]) -> list[Photo]:
+def _halve(photos: Sequence[CaptionedPhoto]) -> list[CaptionedPhoto]:
     digests = _ranked(photos, HELD_OUT, at_least=2)
     half = len(digests) // 2
     return _move(photos, HELD_OUT, {"val": digests[:half], "test": digests[half:]})
 
 
-def _ranked(photos: Sequence[Photo], split: str | None, at_least: int = 0) -> list[str]:
+def _ranked(photos: Sequence[CaptionedPhoto], split: str | None, at_least: int = 0) -> list[str]:
     digests = sorted({photo.digest for photo in photos if photo.split == split})
     if len(digests) < at_least:
         raise UserError(
@@ -121,7 +123,9 @@ def _ranked(photos: Sequence[Photo], split: str | None, at_least: int = 0) -> li
     return digests
 
 
-def _move(photos: Sequence[Photo], pool: str | None, members: dict[str, list[str]]) -> list[Photo]:
+def _move(
+    photos: Sequence[CaptionedPhoto], pool: str | None, members: dict[str, list[str]]
+) -> list[CaptionedPhoto]:
     homes = {digest: split for split, digests in members.items() for digest in digests}
     return [
         photo._replace(split=homes[photo.digest]) if photo.split == pool else photo

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from rlcap.data.tokenizer import Unit, tokenize
 from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, vocabulary_size
-from rlcap.errors import UserError
-from rlcap.storage import Folder, Kind, PathLike
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder, Kind, PathLike
 
 DATASET = Kind("dataset", version=1)
 TABLE = "dataset.arrow"

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 
 def read_text(file: Path) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from rlcap.data.alphabet import ALPHANUMERIC, MARK, shape
 from rlcap.data.treebank import BRACKETS, READS_PAST_SPACE, treebank_tokens
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 Unit = Literal["word", "character"]
 

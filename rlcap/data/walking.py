@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlcap.console import say
+from rlcap.runtime.console import say
 
 # What macOS adds to archives: a file of metadata under the name of each real one.
 _LITTER = "__MACOSX"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlcap.data.tokenizer import MAX_CHARACTERS
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 Source = str | PathLike[str] | Mapping[Any, Any] | Sequence[Any]
 

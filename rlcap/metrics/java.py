@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _WAY_OUT = "Install a Java runtime, or leave out --official: only METEOR needs it."
 _SETTINGS = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")

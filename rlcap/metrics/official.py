@@ -16,9 +16,9 @@ from pycocoevalcap.meteor import meteor as meteor_wrapper
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer import ptbtokenizer
 
-from rlcap.errors import UserError
 from rlcap.metrics.java import run_java
 from rlcap.metrics.scorer import METRICS
+from rlcap.runtime.errors import UserError
 
 # Each metric's score for the whole set, and its scores for the images.
 Scores = dict[str, tuple[float, list[float]]]

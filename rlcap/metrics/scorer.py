@@ -10,13 +10,13 @@ from itertools import chain, count
 import numpy as np
 
 from rlcap.data.tokenizer import Unit, tokenize
-from rlcap.errors import UserError
 from rlcap.metrics.bleu import bleu, bleu_counts
 from rlcap.metrics.cider import Cider
 from rlcap.metrics.diversity import diversity
 from rlcap.metrics.ngrams import NgramIndex
 from rlcap.metrics.ragged import Ragged, lengths_of, offsets_of
 from rlcap.metrics.rouge import rouge_l
+from rlcap.runtime.errors import UserError
 
 METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlcap.data.tokenizer import Unit
-from rlcap.errors import UserError
 from rlcap.metrics import significance
 from rlcap.metrics.inputs import CaptionSet, Source, read_captions, read_results, some
 from rlcap.metrics.java import require_java
 from rlcap.metrics.official import official_scores
 from rlcap.metrics.scorer import METRICS, Scorer, metrics_of
+from rlcap.runtime.errors import UserError
 
 __all__ = ["METRICS", "Scorer", "score"]
 

@@ -1,1 +1,1 @@
-"""The encoder, the generator, the discriminator and decoding. Imports no Ray."""
+"""The image encoders, the discriminator, and layers that several networks share."""

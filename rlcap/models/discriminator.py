@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.models.captions import real_positions
-from rlcap.models.hardware import has_fixed_shapes
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
-from rlcap.models.prefixes import PrefixTree, prefix_tree
+from rlcap.models.prefix_tree import PrefixTree, prefix_tree
+from rlcap.models.tokens import token_mask
+from rlcap.runtime.devices import has_fixed_shapes
 
 _MATCH_WIDTH = 256
 _MATCH_SCALE = 10.0  # a cosine alone spans too little of the sigmoid
@@ -52,7 +52,7 @@ class Discriminator(nn.Module):
         A window is named by the position at which it ends, so none that counts covers padding,
         and captions with a common beginning share its windows and their peaks.
         """
-        real, widest = real_positions(captions), self.widths[-1]
+        real, widest = token_mask(captions), self.widths[-1]
         tree, blank = prefix_tree(captions, real), self.embedding.num_embeddings
         windows = F.pad(captions, (widest - 1, 0), value=blank).unfold(1, widest, 1)
         words = F.pad(self.embedding.weight, (0, 0, 0, 1))

@@ -12,11 +12,11 @@ from safetensors import SafetensorError
 from timm.models.vgg import VGG
 from torch import Tensor
 
-from rlcap.errors import UserError
 from rlcap.models.encoder_names import ALIASES, LOCAL, encoder_name
 from rlcap.models.features import Features
-from rlcap.models.hardware import compute_dtype
-from rlcap.models.vgg import streamline
+from rlcap.models.vgg import optimize_for_cpu
+from rlcap.runtime.devices import compute_dtype
+from rlcap.runtime.errors import UserError
 
 GRID_SIDE = 6
 
@@ -34,7 +34,7 @@ class Encoder:
             network.set_input_size(img_size=(self.size, self.size))
         self.network = network.eval().to(device, self.dtype, memory_format=torch.channels_last)
         if isinstance(network, VGG) and self.size == 224 and device.type == "cpu":
-            streamline(network)
+            optimize_for_cpu(network)
         self._mean, self._std = (
             255 * torch.tensor(network.pretrained_cfg[key], device=device)
             for key in ("mean", "std")

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.models.chance import key_of
+from rlcap.runtime.rng import make_key
 
 _MASKS = 2**18
 
@@ -48,7 +48,7 @@ class Dropout(nn.Module):
 
 @cache  # a CUDA graph keeps reading them
 def _masks(p: float, width: int, use: object, dtype: torch.dtype, device: torch.device) -> Tensor:
-    chance = torch.Generator().manual_seed(key_of("dropout", width, use))
+    chance = torch.Generator().manual_seed(make_key("dropout", width, use))
     kept = torch.rand(_MASKS + width, generator=chance) >= p
     return (kept / (1 - p)).to(device, dtype).unfold(0, width, 1)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 _AT_ONCE = 2  # photos, whose first maps fit a CPU's cache
 
 
-def streamline(network: VGG) -> None:
+def optimize_for_cpu(network: VGG) -> None:
     """For a CPU, and for photos whose last map is as large as the first dense layer's kernel."""
     layers = list(network.features)
     for place, layer in enumerate(layers):

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 
-from rlcap.errors import UserError
-from rlcap.runs import EVENTS, RUN
-from rlcap.storage import Folder, PathLike
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder, PathLike
+from rlcap.storage.runs import EVENTS, RUN
 
 _REFRESH_SECONDS = 10
 

@@ -18,8 +18,8 @@ from tensorboardX.summary import hparams, scalar, text
 
 from rlcap.data.photos import PhotoError, load_photo
 from rlcap.report.wording import short_name
-from rlcap.runs import EVENTS
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import EVENTS
 
 _BEST = "val/best"
 _PHOTOS, _SIDE, _CAPTION_HEIGHT = 6, 160, 64

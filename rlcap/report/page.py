@@ -6,12 +6,12 @@ from typing import Any
 
 import jinja2
 
-from rlcap.errors import UserError
 from rlcap.report import pictures, wording
 from rlcap.report.ranking import effects
-from rlcap.runs import BEST_CONFIG, ENDED, HISTORY, REPORT, RESULT, RUN, trial_folder
-from rlcap.spreadsheets import csv_bytes
-from rlcap.storage import Folder, PathLike, below
+from rlcap.report.spreadsheets import csv_bytes
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder, PathLike, below
+from rlcap.storage.runs import BEST_CONFIG, ENDED, HISTORY, REPORT, RESULT, RUN, trial_folder
 
 _TABLE = "trials.csv"
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from rlcap.metrics.scorer import Scorer
 from rlcap.report.gallery import paired_test
-from rlcap.runs import CAPTIONS, ENDED, trial_folder
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import CAPTIONS, ENDED, trial_folder
 
 _MOST_COMPARED = 50
 _MOST_GROUPS = 4  # a numeric setting with more values is cut into thirds

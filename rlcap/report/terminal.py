@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from rlcap.report.wording import experiment_cells, findings, trial_cells, verdict
-from rlcap.runs import REPORT
-from rlcap.storage import below
+from rlcap.storage.folder import below
+from rlcap.storage.runs import REPORT
 
 _EXAMPLES = 4
 _SCORES = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr")

@@ -1,1 +1,1 @@
-"""Rewards, rollouts, estimators and losses, as functions on tensors. Imports no Ray."""
+"""Rollouts, rewards, advantage estimators and losses, as functions on tensors."""

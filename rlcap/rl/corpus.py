@@ -12,7 +12,7 @@ from torch import Tensor
 from rlcap.data.tokenizer import tokenize
 from rlcap.data.vocabulary import END, UNKNOWN, Vocabulary
 from rlcap.metrics.ragged import lengths_of, offsets_of
-from rlcap.models.chance import fold, key_of
+from rlcap.runtime.rng import fold_in, make_key
 
 
 class HumanCaptions(NamedTuple):
@@ -66,7 +66,7 @@ class Corpus:
 
     def one_each(self, images: Tensor, key: int) -> HumanCaptions:
         """One caption for each image, which `key` picks."""
-        rows = self._offsets[images] + fold(key, images) % self._sizes[images]
+        rows = self._offsets[images] + fold_in(key, images) % self._sizes[images]
         return HumanCaptions(self._captions[rows, None].long(), torch.ones(len(rows), 1).bool())
 
 
@@ -81,10 +81,10 @@ class Batches:
     def __getitem__(self, step: int) -> np.ndarray:
         number, index = divmod(step, self.per_pass)
         if number != self._pass:
-            order = np.random.default_rng(key_of(*self._names, number)).permutation(self._images)
+            order = np.random.default_rng(make_key(*self._names, number)).permutation(self._images)
             self._pass, self._batches = number, np.array_split(order, self.per_pass)
         return self._batches[index]
 
     def key(self, step: int) -> int:
         """The key of whatever is random in the work on one batch."""
-        return key_of(*self._names, "step", step)
+        return make_key(*self._names, "step", step)

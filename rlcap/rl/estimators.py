@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from rlcap.models.captions import real_positions
+from rlcap.models.tokens import token_mask
 from rlcap.rl.rollouts import Rollouts
 
 
@@ -40,4 +40,4 @@ ESTIMATORS: dict[str, Callable[[Rollouts, Tensor, int], Tensor]] = {
 
 def advantages(name: str, rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
     """The named estimator's, and zero after a caption's end."""
-    return real_positions(rollouts.captions) * ESTIMATORS[name](rollouts, rewards, completions)
+    return token_mask(rollouts.captions) * ESTIMATORS[name](rollouts, rewards, completions)

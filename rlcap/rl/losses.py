@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rlcap.models.captions import real_positions
+from rlcap.models.tokens import token_mask
 from rlcap.rl.corpus import HumanCaptions
 
 _CLIP = 0.2  # how far PPO lets a token's probability move on one batch of samples
@@ -17,7 +17,7 @@ class Samples(NamedTuple):
     advantages: Tensor  # [B, K, T]
 
 
-class Lesson(NamedTuple):
+class TrainBatch(NamedTuple):
     """Captions for G to learn from, and each token's weight in the two losses [B, K, T]."""
 
     captions: Tensor
@@ -25,23 +25,23 @@ class Lesson(NamedTuple):
     advantages: Tensor
 
 
-def lesson(human: HumanCaptions | None, samples: Samples | None, weight: float = 1) -> Lesson:
+def lesson(human: HumanCaptions | None, samples: Samples | None, weight: float = 1) -> TrainBatch:
     """`weight` times the likelihood loss of human captions, plus the policy's loss on samples.
 
     Both are means over real positions: the end token counts, and nothing after it does.
     """
     parts = []
     if human:
-        real = real_positions(human.captions) & human.present[..., None]
+        real = token_mask(human.captions) & human.present[..., None]
         parts.append((human.captions, weight * real / real.sum(), torch.zeros(real.shape)))
     if samples:
-        real = real_positions(samples.captions)
+        real = token_mask(samples.captions)
         parts.append((samples.captions, torch.zeros(real.shape), samples.advantages / real.sum()))
-    return Lesson(*(torch.cat(tensors, dim=1) for tensors in zip(*parts, strict=True)))
+    return TrainBatch(*(torch.cat(tensors, dim=1) for tensors in zip(*parts, strict=True)))
 
 
 def generator_loss(
-    lesson: Lesson, likelihood: Tensor, policy: Tensor, first_policy: Tensor | None = None
+    lesson: TrainBatch, likelihood: Tensor, policy: Tensor, first_policy: Tensor | None = None
 ) -> Tensor:
     """The loss, from the log-probabilities that G gives the lesson's tokens.
 
@@ -56,7 +56,7 @@ def generator_loss(
     return -(lesson.imitation * likelihood + gains).sum()
 
 
-class Verdicts(NamedTuple):
+class DiscriminatorLogits(NamedTuple):
     """D's logits on a batch."""
 
     human: Tensor  # [B, K, B] each human caption against each of the images
@@ -79,7 +79,7 @@ class Verdicts(NamedTuple):
         }
 
 
-def discriminator_loss(verdicts: Verdicts, sees_image: bool) -> Tensor:
+def discriminator_loss(verdicts: DiscriminatorLogits, sees_image: bool) -> Tensor:
     """Binary cross-entropy on human and generated captions.
 
     A D that sees the image must also reject each human caption for the batch's other images, and

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.hardware import rows_at_once
+from rlcap.runtime.devices import rows_at_once
 from rlcap_envs import Reward
 
 _WORTH_A_GPU = 2000  # rows to sort

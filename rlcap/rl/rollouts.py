@@ -3,24 +3,24 @@
 import torch
 from torch import Tensor
 
-from rlcap.models.captions import real_positions
-from rlcap.models.chance import fold
+from rlcap.generators.lstm.generator import Context, Generator
+from rlcap.generators.sampling import FREE, greedy, play
 from rlcap.models.features import Features
-from rlcap.models.generator import Context, Generator
-from rlcap.models.hardware import has_fixed_shapes, rows_at_once
-from rlcap.models.replay import Replayed
-from rlcap.models.sampling import FREE, greedy, play
+from rlcap.models.tokens import token_mask
+from rlcap.runtime.cuda_graphs import CudaGraphed
+from rlcap.runtime.devices import has_fixed_shapes, rows_at_once
+from rlcap.runtime.rng import fold_in
 from rlcap_envs import CaptionEpisodes, Reward
 
 _EPISODES_TO_A_NODE = 4  # about as many completions follow each prefix of the tree
 
 
-class Player:
+class RolloutSampler:
     """A frozen G. Its weights may be replaced in place."""
 
     def __init__(self, generator: Generator) -> None:
         self.generator = generator
-        self._sample = Replayed(self._see_and_play)
+        self._sample = CudaGraphed(self._see_and_play)
 
     def roll_out(
         self, features: Features, reward: Reward, keys: Tensor, samples: int
@@ -37,7 +37,7 @@ class Player:
     def _see_and_play(
         self, vectors: Tensor, grids: Tensor, keys: Tensor
     ) -> tuple[Context, CaptionEpisodes, Tensor]:
-        keys = fold(keys, torch.arange(keys.shape[1], device=keys.device))
+        keys = fold_in(keys, torch.arange(keys.shape[1], device=keys.device))
         context = self.generator.see(Features(vectors, grids))
         return context, play(self.generator, context, keys), keys
 
@@ -66,7 +66,7 @@ class Rollouts:
         """
         captions, images = self._episodes.tokens, self._episodes.images
         length, device = captions.shape[1], captions.device
-        longest = int(real_positions(captions).sum(dim=1).max())
+        longest = int(token_mask(captions).sum(dim=1).max())
         lengths = torch.arange(shortest, longest + 1, device=device).repeat_interleave(completions)
         given = torch.arange(length, device=device) < lengths[:, None]
         # Offset past the positions, with which the caption's own draws folded its key.
@@ -78,7 +78,7 @@ class Rollouts:
             episodes = play(
                 self._generator,
                 context.take(images[rows]),
-                fold(self._keys.flatten()[rows, None], numbers),
+                fold_in(self._keys.flatten()[rows, None], numbers),
                 self._episodes.reward,
                 captions[rows, None].where(given, FREE).flatten(0, 1),
             )

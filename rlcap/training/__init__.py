@@ -1,1 +1,1 @@
-"""Everything that knows Ray."""
+"""The schedule, both networks' trainers, checkpoints and the stage cache. Imports no Ray."""

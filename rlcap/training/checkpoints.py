@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from rlcap.console import say
-from rlcap.errors import UserError
-from rlcap.models.hardware import is_out_of_memory
-from rlcap.storage import Folder
+from rlcap.runtime.console import say
+from rlcap.runtime.devices import is_out_of_memory
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder
 
 _NEWEST, _PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from rlcap.config import Config
+from rlcap.config.settings import Config
 
 
 class Stage(StrEnum):

@@ -12,14 +12,14 @@ from typing import Any
 
 import rlcap
 import rlcap_envs
-from rlcap.config import Config
-from rlcap.config_files import settings_of
-from rlcap.errors import UserError
-from rlcap.storage import Folder, Kind
+from rlcap.config.files import settings_of
+from rlcap.config.settings import Config
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder, Kind
 from rlcap.training.checkpoints import read_state, write_state
-from rlcap.training.job import Job
-from rlcap.training.own_reward import find_function
+from rlcap.training.context import RunContext
 from rlcap.training.schedule import COUNTS, Stage
+from rlcap.training.user_reward import find_function
 
 CACHE = Kind("cache", version=1)
 Stops = Collection[tuple[Stage, int]]
@@ -45,7 +45,7 @@ _IDLE: dict[Stage, tuple[str, ...]] = {
 class StageCache:
     """Of the trials that need an entry, one trains it while the others wait on its lock."""
 
-    def __init__(self, job: Job, stops: Stops) -> None:
+    def __init__(self, job: RunContext, stops: Stops) -> None:
         self._folder = Folder.at(job.config.cache) if job.config.cache else None
         self._keys = dict(enumerate(epoch_keys(job), 1)) if self._folder else {}
         epochs = enumerate(job.schedule.epochs, 1)
@@ -101,7 +101,7 @@ def stops_of(config: Config, lengths: Mapping[str, Collection[int]]) -> Stops:
     return {(s, count) for s, key in COUNTS.items() for count in lengths.get(key, [settings[key]])}
 
 
-def epoch_keys(job: Job) -> list[str]:
+def epoch_keys(job: RunContext) -> list[str]:
     """A key for the state after each epoch. It is a chain, so it covers the epochs before."""
     settings, keys = settings_of(job.config), []
     key = _digest(_code(), job.dataset.fingerprint, job.architecture, job.vocabulary.words)

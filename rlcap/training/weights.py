@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rlcap.models.hardware import copy_weights
+from rlcap.runtime.devices import copy_weights
 
 
 class Weights(NamedTuple):
@@ -26,7 +26,7 @@ def pack(parameters: Iterable[Tensor], version: int, dtype: torch.dtype) -> Weig
     return Weights(version, dtype, flat.view(torch.uint8).cpu().numpy())
 
 
-class Replica:
+class WeightSubscriber:
     """A copy of a model that follows published weights, and fetches each version once."""
 
     def __init__(self, model: torch.nn.Module) -> None:

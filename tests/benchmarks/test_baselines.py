@@ -8,14 +8,14 @@ import torch
 
 from benchmarks.baselines import captioning, seqgan
 from benchmarks.baselines.cider import DictionaryCider
+from rlcap.generators.decoding import Decoder, Decoding
 from rlcap.metrics.cider import CiderReward
-from rlcap.models.chance import fold
-from rlcap.models.decoding import Decoder, Decoding
 from rlcap.rl.corpus import HumanCaptions
-from rlcap.rl.generator_trainer import GeneratorTrainer
 from rlcap.rl.losses import lesson
 from rlcap.rl.rewards import discriminator_reward, weighted_sum
-from rlcap.rl.rollouts import Player
+from rlcap.rl.rollouts import RolloutSampler
+from rlcap.runtime.rng import fold_in
+from rlcap.training.generator_trainer import GeneratorTrainer
 from tests.small import (
     LENGTH,
     WORDS,
@@ -26,7 +26,7 @@ from tests.small import (
 )
 
 pytestmark = pytest.mark.usefixtures("layout")
-FEATURES, KEYS = random_features(6), fold(1, torch.arange(6))
+FEATURES, KEYS = random_features(6), fold_in(1, torch.arange(6))
 
 
 def wordy_generator(seed=0):
@@ -37,7 +37,7 @@ def wordy_generator(seed=0):
 
 def test_the_samplers_draw_from_one_distribution():
     generator, draws = wordy_generator(), 5000
-    ours = Player(generator).roll_out(FEATURES, None, KEYS, draws).captions
+    ours = RolloutSampler(generator).roll_out(FEATURES, None, KEYS, draws).captions
     theirs = captioning.sample(generator, FEATURES.vectors, draws)[0].view_as(ours)
     for first, second in zip(ours[:2], theirs, strict=False):
         seen, plain = Counter(map(unpadded, first)), Counter(map(unpadded, second))
@@ -50,7 +50,7 @@ def test_token_values_agree():
     logits = judge(torch.randint(WORDS, (100, LENGTH)), FEATURES.vectors)
     judge.wording.bias.data -= logits.median()
     reward = weighted_sum([(1, discriminator_reward(judge, FEATURES.vectors))])
-    rollouts = Player(generator).roll_out(FEATURES, reward, KEYS, 1)
+    rollouts = RolloutSampler(generator).roll_out(FEATURES, reward, KEYS, 1)
     copies = (part.repeat(2000, 1) for part in (FEATURES.vectors, rollouts.captions[:, 0]))
     plain = seqgan.token_values(generator, judge, *copies, 2).view(2000, 6, LENGTH).mean(dim=0)
     assert plain.std() > 0.1

@@ -1,6 +1,6 @@
 import pytest
 
-from rlcap.config_files import dump_config
+from rlcap.config.files import dump_config
 from tests.commands import python
 
 

@@ -12,14 +12,14 @@ from pyarrow import fs
 from ray.cluster_utils import Cluster
 
 import rlcap
-from rlcap.config_files import load_config
+from rlcap.config.files import load_config
 from rlcap.data.store import Dataset
+from rlcap.distributed.preflight import check_nodes
+from rlcap.distributed.resources import cluster_nodes, plan_resources
+from rlcap.distributed.startup import local_settings, ray_session
 from rlcap.report.dashboard import tensorboard
-from rlcap.runs import history_of, trial_folder
-from rlcap.storage import Folder
-from rlcap.training.reach import check_reach
-from rlcap.training.resources import cluster_nodes, plan_resources
-from rlcap.training.startup import local_settings, ray_session
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import history_of, trial_folder
 from tests.commands import Running, invoke, title_of
 
 
@@ -45,7 +45,7 @@ def cluster(bucket, tmp_path):
 def actors_on(node):
     [raylet] = node.all_processes["raylet"]
     titles = map(title_of, psutil.Process(raylet.process.pid).children(recursive=True))
-    return set(re.findall("CaptionGAN|RolloutRunner|DiscriminatorActor", " ".join(titles)))
+    return set(re.findall("CaptionGAN|RolloutActor|DiscriminatorActor", " ".join(titles)))
 
 
 def test_a_search_on_s3_outlives_a_node(
@@ -67,7 +67,7 @@ def test_a_search_on_s3_outlives_a_node(
         in invoke(*arguments, "resources.cpus=3").stderr
     )
     with Running(*arguments, "resources.cpus=2") as search:
-        for epochs, victim in [(3, {"RolloutRunner", "DiscriminatorActor"}), (7, {"CaptionGAN"})]:
+        for epochs, victim in [(3, {"RolloutActor", "DiscriminatorActor"}), (7, {"CaptionGAN"})]:
             search.until(lambda least=epochs: len(history_of(trial_folder(out, 1))) >= least)
             [node] = [each for each in nodes if actors_on(each) == victim]
             cluster.remove_node(node, allow_graceful=False)
@@ -98,7 +98,7 @@ def test_storage_that_a_node_does_not_share_is_refused(
     unshared = Folder(fs.LocalFileSystem(), "/proc/self/cwd/run", "my disk")  # each process's own
     with ray_session(cluster.address):
         plan = plan_resources(tiny().resources, cluster_nodes())
-        check_reach(Folder.at(bucket), tiny(), plan)
+        check_nodes(Folder.at(bucket), tiny(), plan)
         with pytest.raises(rlcap.UserError, match="does not see my disk"):
-            check_reach(unshared, tiny(), plan)
+            check_nodes(unshared, tiny(), plan)
     assert not unshared.names() | Folder.at(bucket).names()

@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from rlcap.runs import history_of
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import history_of
 from tests.commands import Running, assert_same_end, python, title_of
 
 
@@ -40,7 +40,7 @@ def test_a_run_outlives_each_kind_of_actor(tiny_file, tmp_path):
         "schedule={generator_pretrain_epochs: 2, generator_epochs: 4, adversarial_epochs: 7}",
     ]
     with Running("train", tiny_file, *settings, "--out", tmp_path / "broken") as command:
-        for done, kind in [(4, "RolloutRunner"), (6, "DiscriminatorActor"), (8, "FurtherLearner")]:
+        for done, kind in [(4, "RolloutActor"), (6, "DiscriminatorActor"), (8, "RemoteLearner")]:
             command.until(lambda done=done: epochs(tmp_path / "broken") >= done)
             time.sleep(0.15)
             [actor] = [each for each in command.descendants() if kind in title_of(each)]

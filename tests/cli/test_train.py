@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 import rlcap
-from rlcap.config_files import load_config
+from rlcap.config.files import load_config
 from rlcap.report.wording import verdict
-from rlcap.runs import RUN
-from rlcap.storage import Folder
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import RUN
 from tests.commands import invoke, python
 
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import rlcap
-from rlcap.config_files import load_config
+from rlcap.config.files import load_config
 from tests.commands import python
 
 SHORT = ["schedule.adversarial_epochs=1", "schedule.generator_pretrain_epochs=2"]

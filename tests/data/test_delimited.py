@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.delimited import read_delimited
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 from tests.data.samples import draw_photos, read, write
 
 CLEAN = {"a.jpg": ["A dog, running", "Un café"], "b.jpg": ["A cat"]}

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 
 from rlcap.data import downloads
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 from tests.data.samples import read
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlcap.data.splits import HELD_OUT
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 from tests.data import samples
 from tests.data.samples import by_photo, coco_document, draw_photos, read, write
 

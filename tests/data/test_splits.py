@@ -6,14 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcap.data.records import Photo
+from rlcap.data.records import CaptionedPhoto
 from rlcap.data.splits import HELD_OUT, assign_splits, leaks, take_subset
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 
 def photos(contents, split=None):
     return [
-        Photo(Path(f"{split}-{i}"), ["a"], split, None, hashlib.sha256(b"%d" % content).hexdigest())
+        CaptionedPhoto(
+            Path(f"{split}-{i}"), ["a"], split, None, hashlib.sha256(b"%d" % content).hexdigest()
+        )
         for i, content in enumerate(contents)
     ]
 

@@ -3,8 +3,8 @@ import pytest
 
 from rlcap.data.feature_cache import FeatureCache
 from rlcap.data.store import DATASET, TABLE, Dataset, write_dataset
-from rlcap.errors import UserError
-from rlcap.storage import Folder
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder
 
 COLUMNS = {
     "id": ["a", "b", "c"],

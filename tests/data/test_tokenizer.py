@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from rlcap.data.tokenizer import MAX_CHARACTERS, detokenize, tokenize
 from rlcap.data.treebank import treebank_tokens
-from rlcap.errors import UserError
 from rlcap.metrics.official import java_tokenize
+from rlcap.runtime.errors import UserError
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not on PATH")
 

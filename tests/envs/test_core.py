@@ -36,9 +36,9 @@ def test_imports_point_one_way():
         import sys
         import rlcap_envs
         assert not {"rlcap", "ray", "gymnasium"} & set(sys.modules)
-        import rlcap.rl.estimators, rlcap.rl.losses, rlcap.rl.rewards, rlcap.models.decoding
+        import rlcap.rl.estimators, rlcap.rl.losses, rlcap.rl.rewards, rlcap.generators.decoding
         assert not {"ray", "gymnasium", "pydantic"} & set(sys.modules)
-        import rlcap.captioner, rlcap.evaluation
+        import rlcap.api.captioner, rlcap.api.evaluation
         assert "ray" not in sys.modules
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -4,9 +4,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlcap.data.tokenizer import tokenize
-from rlcap.errors import UserError
 from rlcap.metrics.official import python_scores
 from rlcap.metrics.scorer import METRICS, Scorer, metrics_of
+from rlcap.runtime.errors import UserError
 
 REFERENCES = [["a cat on a mat", "the cat sleeps"], ["a dog runs"], ["two birds"], ["a red bus"]]
 

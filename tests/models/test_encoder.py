@@ -5,10 +5,10 @@ import timm
 import torch
 from huggingface_hub import constants, hf_hub_download
 
-from rlcap.errors import UserError
 from rlcap.models import encoder as encoder_module
 from rlcap.models.encoder import Encoder
 from rlcap.models.encoder_names import encoder_name
+from rlcap.runtime.errors import UserError
 
 NAME = "resnet18.a1_in1k"
 CPU = torch.device("cpu")

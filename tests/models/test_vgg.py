@@ -1,7 +1,7 @@
 import timm
 import torch
 
-from rlcap.models.vgg import streamline
+from rlcap.models.vgg import optimize_for_cpu
 
 
 @torch.no_grad()
@@ -15,6 +15,6 @@ def test_a_streamlined_vgg_gives_the_same_features():
         return maps, network.forward_head(maps, pre_logits=True)
 
     expected = features()
-    streamline(network)
+    optimize_for_cpu(network)
     assert expected[1].std() > 0.01
     torch.testing.assert_close(features(), expected, atol=1e-4, rtol=1e-4)

@@ -2,9 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rlcap.models.captions import real_positions
+from rlcap.models.tokens import token_mask
 from rlcap.rl.corpus import HumanCaptions
-from rlcap.rl.losses import Samples, Verdicts, discriminator_loss, generator_loss, lesson
+from rlcap.rl.losses import DiscriminatorLogits, Samples, discriminator_loss, generator_loss, lesson
 from tests.small import LENGTH, padded
 
 HUMAN = HumanCaptions(
@@ -16,7 +16,7 @@ SAMPLED = padded([2], [4, 3, 2, 2], [], [3, 2]).view(2, 2, LENGTH)
 
 def test_the_loss_is_a_weighted_mean_over_human_tokens_plus_a_mean_over_sampled_ones():
     torch.manual_seed(0)
-    (likelihood, policy), real = torch.randn(2, 2, 4, LENGTH), real_positions(SAMPLED)
+    (likelihood, policy), real = torch.randn(2, 2, 4, LENGTH), token_mask(SAMPLED)
     advantages = torch.randn(SAMPLED.shape) * real
     human = torch.cat([likelihood[0, 0, :3], likelihood[1, 0], likelihood[1, 1, :2]])
     expected = -0.25 * human.mean() - (advantages * policy[:, 2:])[real].mean()
@@ -38,7 +38,7 @@ def test_ppo_stops_the_gradient_of_a_token_that_has_moved_its_advantages_way():
 
 def test_a_text_discriminators_loss_is_binary_cross_entropy():
     human, generated = torch.tensor([[1.0, 9], [-2, 3]]), torch.tensor([0.5, -1])
-    verdicts = Verdicts(human[..., None].expand(-1, -1, 2), HUMAN.present, generated)
+    verdicts = DiscriminatorLogits(human[..., None].expand(-1, -1, 2), HUMAN.present, generated)
     expected = F.binary_cross_entropy_with_logits(human[HUMAN.present], torch.ones(3))
     expected += F.binary_cross_entropy_with_logits(generated, torch.zeros(2))
     torch.testing.assert_close(discriminator_loss(verdicts, sees_image=False), expected)

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 import torch
 
-from rlcap.models.chance import fold
 from rlcap.models.features import Features
 from rlcap.rl.estimators import advantages
-from rlcap.rl.rollouts import Player
+from rlcap.rl.rollouts import RolloutSampler
+from rlcap.runtime.rng import fold_in
 from tests.small import (
     LENGTH,
     every_caption,
@@ -17,12 +17,12 @@ from tests.small import (
     unpadded,
 )
 
-KEYS = fold(1, torch.arange(3))
+KEYS = fold_in(1, torch.arange(3))
 pytestmark = pytest.mark.usefixtures("layout")
 
 
 def roll_out(generator, features, reward, keys, samples):
-    return Player(generator).roll_out(features, reward, keys, samples)
+    return RolloutSampler(generator).roll_out(features, reward, keys, samples)
 
 
 def estimate(name, rollouts, completions=1):

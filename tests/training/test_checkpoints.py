@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from rlcap import UserError
-from rlcap.storage import Folder
+from rlcap.distributed.failures import RetryBudget
+from rlcap.storage.folder import Folder
 from rlcap.training.checkpoints import load_checkpoint, read_state, save_checkpoint, write_state
-from rlcap.training.failures import Patience
 
 
 def test_no_changed_byte_gives_another_state(tmp_path):
@@ -42,7 +42,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
 
 
 def test_only_losses_with_no_epoch_between_them_end_a_run():
-    patience = Patience()
+    patience = RetryBudget()
     for epochs in [0, 0, 0, 0, 1, 2, 2, 2, 2]:
         patience.bear(epochs)
     with pytest.raises(UserError, match="5 times in epoch 3"):

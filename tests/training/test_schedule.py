@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcap.config_files import load_config
+from rlcap.config.files import load_config
 from rlcap.training.schedule import Schedule, Stage
 
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rlcap
-from rlcap.config_files import fields, settings_of
-from rlcap.training.job import Job
+from rlcap.config.files import fields, settings_of
+from rlcap.training.context import RunContext
 from rlcap.training.stage_cache import StageCache, epoch_keys, hash_sources, stops_of
 
 # The first of the tiny run's epochs that a setting changes: 2 of G, 1 of D, and 2 rounds.
@@ -33,7 +33,7 @@ OTHER_VALUES = {
 def test_a_setting_misses_the_cache_from_the_first_epoch_that_it_decides(tiny, key):
     value = settings_of(tiny())[key]
     other = OTHER_VALUES.get(key) or (not value if isinstance(value, bool) else 2 * (value or 1))
-    before, after = (epoch_keys(Job(tiny(change))) for change in ({}, {key: other}))
+    before, after = (epoch_keys(RunContext(tiny(change))) for change in ({}, {key: other}))
     shared = FIRST_CHANGED.get(key, FIRST_CHANGED.get(key.partition(".")[0], 0))
     assert set(before) & set(after) == set(before[:shared])
 
@@ -45,8 +45,8 @@ def test_other_data_miss_the_cache_and_a_moved_dataset_does_not(tiny, scene_phot
         (tmp_path / f"{name}.csv").write_text(text)
         options = {"images": scene_photos, "encoder": "resnet18.a1_in1k"}
         rlcap.prepare(tmp_path / f"{name}.csv", tmp_path / name, **options)
-        keys.append(epoch_keys(Job(tiny({"data.path": str(tmp_path / name)}))))
-    assert keys[0] == epoch_keys(Job(tiny()))
+        keys.append(epoch_keys(RunContext(tiny({"data.path": str(tmp_path / name)}))))
+    assert keys[0] == epoch_keys(RunContext(tiny()))
     assert not set(keys[0]) & set(keys[1])
 
 
@@ -54,7 +54,7 @@ def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_repl
     tiny, tmp_path
 ):
     config = tiny({"cache": str(tmp_path)})
-    first, second = (StageCache(Job(config), stops_of(config, {})) for _ in range(2))
+    first, second = (StageCache(RunContext(config), stops_of(config, {})) for _ in range(2))
     assert first.take_or_claim(0) is None
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(second.take_or_claim, 0)
@@ -73,7 +73,7 @@ def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_repl
 
 def test_a_trial_that_is_pruned_leaves_its_epochs_to_the_next(tiny, tmp_path):
     config = tiny({"cache": str(tmp_path)})
-    pruned, twin = (StageCache(Job(config), stops_of(config, {})) for _ in range(2))
+    pruned, twin = (StageCache(RunContext(config), stops_of(config, {})) for _ in range(2))
     assert pruned.take_or_claim(0) is None
     pruned.offer(1, {"epochs": 1})
     pruned.release()

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlcap.data.records import Record
 from rlcap.data.sources.fields import objects, text_field
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 
 def read_coco(document: dict[str, Any], file: Path) -> Iterator[Record]:

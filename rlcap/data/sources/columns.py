@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rlcap.console import say
 from rlcap.data.records import Record
 from rlcap.data.sources.fields import as_text
 from rlcap.data.splits import split_named
-from rlcap.errors import UserError
+from rlcap.runtime.console import say
+from rlcap.runtime.errors import UserError
 
 # For each role, patterns of column names without case, spaces and punctuation. The surest is first.
 _PICTURE = "(image|img|photo|picture)"

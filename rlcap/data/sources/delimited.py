@@ -11,7 +11,7 @@ from rlcap.data.photos import SUFFIXES, is_photo_name
 from rlcap.data.records import Record
 from rlcap.data.sources.columns import Columns, Layout
 from rlcap.data.text import numbered_lines
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _DELIMITERS = "\t,;|"
 _HEADER_LINES = 50  # how far down the header may be

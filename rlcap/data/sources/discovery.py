@@ -7,7 +7,7 @@ from pathlib import Path
 from rlcap.data.skipped import listing
 from rlcap.data.sources.sidecars import pair_sidecars
 from rlcap.data.splits import HELD_OUT, split_in_path
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _COCO = re.compile(r"captions_(train|val)(20\d\d)\.json")
 _METADATA = re.compile(r"metadata\.(jsonl|csv|parquet)")

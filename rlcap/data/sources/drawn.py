@@ -3,13 +3,13 @@
 import io
 from pathlib import Path
 
-from rlcap.console import progress_bar
-from rlcap.data.records import Photo
+from rlcap.data.records import CaptionedPhoto
 from rlcap.data.scenes import scenes
-from rlcap.storage import Folder
+from rlcap.runtime.console import progress_bar
+from rlcap.storage.folder import Folder
 
 
-def draw_scenes(folder: Folder) -> list[Photo]:
+def draw_scenes(folder: Folder) -> list[CaptionedPhoto]:
     """Draws the pictures that the folder does not have yet."""
     every = [(split, scene) for split, group in scenes().items() for scene in group]
     photos = []
@@ -20,5 +20,7 @@ def draw_scenes(folder: Folder) -> list[Photo]:
                 picture = io.BytesIO()
                 scene.draw().save(picture, "PNG", compress_level=1)
                 folder.write(name, picture.getvalue())
-            photos.append(Photo(Path(folder.path, name), list(scene.captions()), split, scene.name))
+            photos.append(
+                CaptionedPhoto(Path(folder.path, name), list(scene.captions()), split, scene.name)
+            )
     return photos

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 
 def as_text(value: object, name: str, where: str) -> str:

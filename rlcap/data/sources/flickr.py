@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlcap.data.records import Record
 from rlcap.data.text import numbered_lines, read_text
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _OFFICIAL = re.compile(r"([^\t,;|]+?)#\d+ *(?:\t|$)([^\t]*)\s*")
 _KAGGLE_HEADER = re.compile(r"image_name\| comment_number\| comment\s*")

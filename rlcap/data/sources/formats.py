@@ -12,7 +12,7 @@ from rlcap.data.sources.flickr import is_flickr, read_flickr
 from rlcap.data.sources.karpathy import read_karpathy
 from rlcap.data.sources.tables import read_json_lines, read_json_list, read_parquet
 from rlcap.data.text import parse_json, read_text
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 _OTHER_FILES = {
     (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"): 'a workbook. Save its sheet as "CSV UTF-8"',

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from rlcap.console import say
 from rlcap.data.locating import locate
-from rlcap.data.records import Photo, Record
+from rlcap.data.records import CaptionedPhoto, Record
 from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.discovery import CaptionFiles, published_layout, sidecars, tables
 from rlcap.data.sources.formats import read_file
@@ -15,7 +14,8 @@ from rlcap.data.sources.sidecars import read_sidecars
 from rlcap.data.splits import split_in_path
 from rlcap.data.tokenizer import MAX_CHARACTERS
 from rlcap.data.walking import files_below
-from rlcap.errors import UserError
+from rlcap.runtime.console import say
+from rlcap.runtime.errors import UserError
 
 # Folders that published datasets put beside their photos' folder.
 _CAPTION_FOLDERS = ("annotations", "Flickr8k_text")
@@ -23,7 +23,7 @@ _CAPTION_FOLDERS = ("annotations", "Flickr8k_text")
 
 @dataclass
 class Source:
-    photos: list[Photo] = field(default_factory=list)
+    photos: list[CaptionedPhoto] = field(default_factory=list)
     missing: Counter[str] = field(default_factory=Counter)
     """A message for each photo that is not on disk, and how many captions it has."""
     empty: list[str] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Source:
 def read_source(path: Path, images: Path | None, columns: Columns, out: Path) -> Source:
     """Reads a folder or a caption file. Files in `out` are rlcap's own, and are passed over."""
     source = Source()
-    photos: dict[tuple[Path, str | None], Photo] = {}
+    photos: dict[tuple[Path, str | None], CaptionedPhoto] = {}
     for records, folders in _read(path, columns, out):
         source.empty += [f"{r.where}: no words for {r.photo}." for r in records if not r.caption]
         records = [record for record in records if record.caption]
@@ -42,9 +42,9 @@ def read_source(path: Path, images: Path | None, columns: Columns, out: Path) ->
         first_mentions: dict[str, str] = {}
         for name, caption, where, split, id_ in records:
             if file := found.get((name, split)):
-                photos.setdefault((file, split), Photo(file, [], split, id_)).references.append(
-                    caption
-                )
+                photos.setdefault(
+                    (file, split), CaptionedPhoto(file, [], split, id_)
+                ).references.append(caption)
             else:
                 message = f"{where}: there is no {name} in {folders[-1]}."
                 source.missing[first_mentions.setdefault(name, message)] += 1

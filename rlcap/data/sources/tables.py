@@ -11,7 +11,7 @@ from rlcap.data.records import Record
 from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.fields import as_object
 from rlcap.data.text import numbered_lines, parse_json
-from rlcap.errors import UserError
+from rlcap.runtime.errors import UserError
 
 
 def read_json_lines(text: str, file: Path, columns: Columns) -> Iterator[Record]:

@@ -1,0 +1,1 @@
+"""The functions that the commands call, which `rlcap` also exports."""

@@ -1,0 +1,55 @@
+"""Scoring a trained model on a split of a prepared dataset."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from rlcap.data.store import Dataset
+from rlcap.generators.decoding import Decoder
+from rlcap.generators.saved import SavedModel
+from rlcap.metrics.scoring import score
+from rlcap.models.features import StoredFeatures
+from rlcap.runtime.devices import default_device
+from rlcap.storage.folder import Folder, PathLike
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    split: str = "test",
+    beam: int | None = None,
+    results: PathLike | None = None,
+    **decoding: Any,
+) -> dict[str, Any]:
+    """Returns the scores, and writes the captions to `results` in COCO's result format.
+
+    `decoding` changes the model's own way to decode: see `rlcap.generators.decoding.Decoding`.
+    """
+    saved, dataset, device = SavedModel.load(Folder.at(model)), Dataset(data), default_device()
+    saved.check_encoder(dataset.encoder, dataset.folder)
+    rows, options = dataset.rows(split), saved.decoding.changed(beam=beam, count=1, **decoding)
+    decoder = Decoder(*saved.frozen(device), options)
+    features = StoredFeatures(dataset.vectors, dataset.grids, device)
+    ids = dataset.column("id", rows)
+    texts = saved.vocabulary.decode([own[0] for own in decoder.decode_stored(features, rows)])
+    captions = dict(zip(ids, texts, strict=True))
+    if results is not None:
+        _write_results(Path(results), captions)
+    references = dict(zip(ids, dataset.column("references", rows), strict=True))
+    scores = score(
+        captions, references, unit=dataset.unit, training_captions=dataset.training_captions()
+    )
+    return {**scores, "split": split, "method": options.method, "beam": options.beam}
+
+
+def _write_results(path: Path, captions: dict[str, str]) -> None:
+    # COCO's own tools match ids as integers.
+    numbered = all(re.fullmatch("0|[1-9][0-9]{0,17}", image) for image in captions)
+    entries = [
+        {"image_id": int(image) if numbered else image, "caption": caption}
+        for image, caption in captions.items()
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(entries, indent=1))

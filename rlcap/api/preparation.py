@@ -1,0 +1,204 @@
+"""`prepare`: from photos and captions to a dataset that training can read."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcap.api.encoding import encode_new
+from rlcap.data.digests import digest_files
+from rlcap.data.downloads import ARCHIVES, download
+from rlcap.data.feature_cache import FeatureCache
+from rlcap.data.photos import PhotoError
+from rlcap.data.records import CaptionedPhoto
+from rlcap.data.skipped import SkippedPhotos, listing
+from rlcap.data.sources.columns import Columns
+from rlcap.data.sources.drawn import draw_scenes
+from rlcap.data.sources.reading import Source, read_source
+from rlcap.data.splits import assign_splits, leaks, take_subset
+from rlcap.data.store import DATASET, SPLITS, TABLE, Dataset, write_dataset
+from rlcap.data.summary import summarise
+from rlcap.data.tokenizer import Unit
+from rlcap.data.units import check_unit
+from rlcap.models.encoder_names import encoder_name
+from rlcap.runtime.console import say
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder, PathLike
+
+NAMES = ("scenes", *ARCHIVES)
+
+
+def prepare(
+    source: PathLike,
+    out: PathLike,
+    *,
+    images: PathLike | None = None,
+    encoder: str = "dinov2",
+    unit: Unit = "word",
+    image_column: str | None = None,
+    caption_columns: str | Sequence[str] = (),
+    split_column: str | None = None,
+    subset: tuple[int, int] | None = None,
+    max_skipped: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Builds the dataset `out`, or brings it up to date, and returns its summary.
+
+    `source` is a folder, a caption file, or one of `scenes`, `flickr8k` and `coco`. `images` is
+    the photos' folder, where that is elsewhere. `subset` keeps only so many training and
+    validation photos. Over `max_skipped` missing or broken photos stop the run. With the
+    `address` of a Ray cluster, its nodes encode the photos.
+    """
+    folder, encoder = Folder.at(out), encoder_name(encoder)
+    origin = _origin(source, folder)
+    photo_folder = None if images is None else _absolute(images)
+    if photo_folder and not photo_folder.is_dir():
+        raise UserError(f"{images} is not a folder. Give the photos' folder with --images.")
+    captions = [caption_columns] if isinstance(caption_columns, str) else caption_columns
+
+    with folder.claim(DATASET):
+        earlier = _earlier_dataset(folder, encoder)
+        found = _read(origin, photo_folder, Columns(image_column, captions, split_column), folder)
+        check_unit(found.photos, unit)
+        skipped = SkippedPhotos(len(found.photos) + len(found.missing), max_skipped)
+        photos = _with_digests(found, folder, skipped)
+        if earlier:
+            _check_related(earlier, photos)
+        cache = FeatureCache(folder, encoder, earlier)
+        _report("Rows with no caption, skipped", found.empty)
+        _report("Photos that are missing, skipped", skipped.reasons)
+        missing = len(skipped.reasons)
+        photos = _split_and_encode(photos, subset, encoder, cache, skipped, address)
+        _store(photos, cache, folder, earlier, encoder, unit)
+        leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks(photos)]
+        _report("Photos that are broken, skipped", skipped.reasons[missing:])
+        _report("Identical photos in different splits, which flatters the scores", leaked)
+        return summarise(Dataset(out)) | {
+            "encoded": cache.added,
+            "skipped_images": len(skipped.reasons),
+            "skipped_captions": skipped.captions + len(found.empty),
+            "skipped": [*skipped.reasons, *found.empty],
+            "leaks": leaked,
+        }
+
+
+def _absolute(path: PathLike) -> Path:
+    """A linked file keeps its place, since its photos are beside the link."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def _origin(source: PathLike, folder: Folder) -> Path | str:
+    """A path or a name. The path wins, unless it is a dataset, as after `scenes --out scenes`."""
+    if "://" in str(source):
+        raise UserError(f"{source} is not on this machine. Copy or mount the photos and captions.")
+    path = _absolute(source)
+    is_dataset = str(path) == folder.path or (path / TABLE).exists()
+    if str(source) in NAMES and (is_dataset or not path.exists()):
+        return str(source)
+    if not path.exists():
+        raise UserError(
+            f"{source} does not exist. Give a folder, a caption file, or one of {', '.join(NAMES)}."
+        )
+    if (path / TABLE).exists():
+        raise UserError(f"{source} is a prepared dataset already. Give it to `train` with --data.")
+    return path
+
+
+def _earlier_dataset(folder: Folder, encoder: str) -> Dataset | None:
+    earlier = Dataset(folder.address) if folder.has(TABLE) else None
+    if earlier and earlier.encoder != encoder:
+        raise UserError(
+            f"{folder} was prepared with {earlier.encoder}, not {encoder}. "
+            f"Add --encoder {earlier.encoder} to update it, or choose another folder."
+        )
+    return earlier
+
+
+def _read(origin: Path | str, images: Path | None, columns: Columns, folder: Folder) -> Source:
+    if origin == "scenes":
+        return Source(draw_scenes(folder.workspace() / "photos"))
+    path = download(origin) if isinstance(origin, str) else origin
+    return read_source(path, images, columns, Path(folder.workspace().path))
+
+
+def _with_digests(source: Source, folder: Folder, skipped: SkippedPhotos) -> list[CaptionedPhoto]:
+    for reason, captions in source.missing.items():
+        skipped.add(reason, captions)
+    skipped.check("Give the photos' folder with --images, or check the names.")
+    digests = digest_files([photo.path for photo in source.photos], folder)
+    photos = []
+    for photo in source.photos:
+        if isinstance(digest := digests[photo.path], str):
+            photos.append(photo._replace(digest=digest))
+        else:
+            skipped.add(f"{photo.path}: {digest.strerror}.", len(photo.references))
+    skipped.check("Check the photos' permissions.")
+    return photos
+
+
+def _check_related(earlier: Dataset, photos: Sequence[CaptionedPhoto]) -> None:
+    """An update keeps some photos. Anything else would overwrite another dataset by mistake."""
+    known = {*earlier.table["digest"].to_pylist(), *earlier.table["path"].to_pylist()}
+    if not any(photo.digest in known or str(photo.path) in known for photo in photos):
+        raise UserError(
+            f"{earlier.folder} is a dataset of other photos. Delete it, or choose another folder."
+        )
+
+
+def _split_and_encode(
+    photos: list[CaptionedPhoto],
+    subset: tuple[int, int] | None,
+    encoder: str,
+    cache: FeatureCache,
+    skipped: SkippedPhotos,
+    address: str | None,
+) -> list[CaptionedPhoto]:
+    """Splits again if photos prove broken, so that they leave no split empty or short."""
+    copies = defaultdict(list)
+    for photo in photos:
+        copies[photo.digest].append(photo)
+    while True:
+        chosen, notes = assign_splits(photos)
+        if subset:
+            chosen = take_subset(chosen, *subset)
+        for digest, error in encode_new(chosen, encoder, cache, address):
+            for photo in copies.pop(digest):
+                skipped.add(str(PhotoError(photo.path, error.reason)), len(photo.references))
+            skipped.check("Check that the photos were copied whole.")
+        if all(photo.digest in copies for photo in chosen):
+            for note in notes:
+                say(note)
+            return chosen
+        photos = [photo for photo in photos if photo.digest in copies]
+
+
+def _store(
+    photos: Sequence[CaptionedPhoto],
+    cache: FeatureCache,
+    folder: Folder,
+    earlier: Dataset | None,
+    encoder: str,
+    unit: Unit,
+) -> None:
+    """Writes the table unless it is up to date. The rows' order owes nothing to the source's."""
+    photos = sorted(photos, key=lambda photo: (SPLITS.index(photo.split), str(photo.path)))
+    root = os.path.commonpath({photo.path.parent for photo in photos})
+    columns: dict[str, list[Any]] = {
+        "id": [photo.id or photo.path.relative_to(root).as_posix() for photo in photos],
+        "path": [str(photo.path) for photo in photos],
+        "split": [photo.split for photo in photos],
+        "references": [photo.references for photo in photos],
+        "digest": [photo.digest for photo in photos],
+    }
+    stored = earlier.table.select(list(columns)).to_pydict() if earlier else None
+    if not earlier or (earlier.unit, stored) != (unit, columns):
+        with cache.stacked(columns["digest"]) as (vectors, grids):
+            write_dataset(folder, columns, vectors, grids, encoder, unit)
+    cache.clear()
+
+
+def _report(heading: str, items: Sequence[str]) -> None:
+    if items:
+        say(f"{heading} ({len(items):,}):{listing(items)}")

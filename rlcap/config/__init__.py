@@ -1,0 +1,1 @@
+"""A run's settings: their declarations, and how users give them."""

@@ -1,0 +1,240 @@
+"""Every setting of a run, as one validated tree. docs/config.md is generated from it."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _yes_is_not_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise PydanticCustomError("switch", "This setting is not a switch")
+        return value
+
+
+class Data(Section):
+    path: str | None = None
+    """A prepared dataset. `--data` sets it, and it overrides the rest of this section."""
+    source: str | None = None
+    """What to prepare into `RUN/data` otherwise: anything that `rlcap prepare` takes."""
+    encoder: str = "dinov2"
+    """The encoder for `source`: `vgg16`, `dinov2` or a timm name."""
+    subset: tuple[PositiveInt, PositiveInt] | None = None
+    """How many of `source`'s training and validation photos to keep. With null, all."""
+
+
+class Schedule(Section):
+    generator_pretrain_epochs: NonNegativeInt = 10
+    """Epochs of G by maximum likelihood. An epoch is one pass over the training images."""
+    discriminator_pretrain_epochs: NonNegativeInt = 4
+    """Epochs of D against the best pre-trained G."""
+    adversarial_epochs: NonNegativeInt = 8
+    """The paper's N: rounds of training G and then D."""
+    generator_epochs: PositiveFloat = 1
+    """The paper's g: epochs of G by policy gradient in each round. It may be a fraction."""
+    discriminator_epochs: NonNegativeFloat = 0.25
+    """The paper's d: epochs of D in each round. It may be a fraction."""
+    turn_batches: PositiveInt | None = 8
+    """Batches of G before D gets its share of the round. With null, G finishes its epochs first."""
+    epoch_images: PositiveInt | None = None
+    """Makes an epoch this many images, rounded up to whole batches. The next one goes on with the
+    other images."""
+
+
+class Generator(Section):
+    embedding: PositiveInt = 256
+    """Width of the word embedding, which the image, attention and the output layer share."""
+    hidden: PositiveInt = 256
+    """Width of the LSTM."""
+    layers: PositiveInt = 1
+    """Layers of the LSTM."""
+    dropout: float = Field(default=0.25, ge=0, lt=1)
+    """Bundle of units dropped in training."""
+    attention_heads: NonNegativeInt = 4
+    """Heads that attend over the image's grid. With 0, G sees only the image's vector."""
+    max_length: int = Field(default=20, ge=2, le=512)
+    """Most tokens in a caption, the end token included. Longer training captions are cut."""
+
+    @model_validator(mode="after")
+    def _heads_divide_the_embedding(self) -> Self:
+        if self.attention_heads and self.embedding % self.attention_heads:
+            raise ValueError("embedding must be a multiple of attention_heads")
+        return self
+
+
+class Discriminator(Section):
+    embedding: PositiveInt = 64
+    """Width of the word embedding."""
+    filters: dict[PositiveInt, PositiveInt] = Field(
+        default={1: 128, 2: 128, 3: 128, 4: 128}, min_length=1
+    )
+    """Number of filters for each window width."""
+    dropout: float = Field(default=0.25, ge=0, lt=1)
+    """Bundle of units dropped in training."""
+    sees_image: bool = True
+    """Whether D also judges the match with the image, learning from mismatched pairs."""
+    learning_rate: PositiveFloat = 2e-3
+    """AdamW's rate."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's weight decay. With null, 0.1, and less in proportion above 200 batches an epoch."""
+    max_accuracy: float | None = Field(default=0.8, gt=0.5, le=1)
+    """D skips a batch of human and generated captions that it already tells apart better than
+    this. With null, it never does."""
+
+
+class Pretraining(Section):
+    learning_rate: PositiveFloat = 3e-3
+    """AdamW's rate. It is constant, so a shorter pre-training is a prefix of a longer one."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's weight decay. With null, 0.3, and less in proportion above 200 batches an epoch."""
+
+
+class Policy(Section):
+    estimator: Literal[
+        "leave_one_out", "self_critical", "ppo", "monte_carlo", "monte_carlo_baseline"
+    ] = "leave_one_out"
+    """How tokens get their credit for the reward."""
+    samples: PositiveInt = 5
+    """Captions sampled for each image."""
+    completions: PositiveInt = 16
+    """Completions of each prefix, for the two Monte Carlo estimators."""
+    passes: int = Field(default=2, ge=2)
+    """Updates on each batch of samples, for `ppo`."""
+    learning_rate: PositiveFloat = 5e-4
+    """AdamW's rate."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's weight decay. With null, 0.1, and less in proportion above 200 batches an epoch."""
+    likelihood_weight: NonNegativeFloat = 0.05
+    """Weight of the likelihood of one human caption for each image, added to the policy's loss."""
+    max_lag: NonNegativeInt = 7
+    """How many batches old G's weights may be in the rollout actors. Above 0, they sample half as
+    many ahead and D trains while the learner updates, and D's weights are one turn old."""
+
+    @model_validator(mode="after")
+    def _has_others_to_compare_with(self) -> Self:
+        if self.estimator in ("leave_one_out", "ppo") and self.samples < 2:
+            raise ValueError(f"{self.estimator} needs at least 2 samples")
+        return self
+
+
+class Reward(Section):
+    discriminator: NonNegativeFloat = 0.3
+    """Weight of D's probability that a person wrote the caption. With 0, D is not trained."""
+    cider: NonNegativeFloat = 0.7
+    """Weight of CIDEr-D against the image's human captions."""
+    function: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    """[Your own reward](method.md#your-own-reward), as `module:name`."""
+    function_weight: NonNegativeFloat = 1
+    """Its weight."""
+
+    @model_validator(mode="after")
+    def _pays_something(self) -> Self:
+        if not (self.discriminator or self.cider or (self.function and self.function_weight)):
+            raise ValueError("at least one weight must be above 0")
+        return self
+
+
+class Validation(Section):
+    metric: Literal["CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L"] = "CIDEr"
+    """The score that chooses the best epoch and the best trial."""
+    beam: int = Field(default=3, ge=1, le=100)
+    """Width of the beam search that validates each epoch, and the model's own in beam search."""
+    images: int = Field(default=5000, ge=2)
+    """Most validation images to score after each epoch."""
+
+
+class Decoding(Section):
+    method: Literal["consensus", "beam"] = "consensus"
+    """How the saved model writes captions unless told otherwise."""
+    length_bonus: float = Field(default=0.6, ge=-10, le=10)
+    """Added to a caption's log-probability for each word, in validation and in the saved model."""
+
+
+class Resources(Section):
+    rollout_actors: PositiveInt = 1
+    """Rollout actors of a run or trial. They divide each batch among them."""
+    learners: PositiveInt = 1
+    """Learners of a run or trial. They divide each batch among them, and add up their gradients."""
+    cpus: PositiveInt | None = None
+    """CPUs of a run or trial. With null, the trials that run at once share all there are."""
+    gpus: NonNegativeFloat | None = None
+    """GPUs of a run or trial: a fraction or a whole number. With null, 1 if there are any."""
+
+    @model_validator(mode="after")
+    def _gpus_can_be_reserved(self) -> Self:
+        if self.gpus and self.gpus > 1 and self.gpus % 1:
+            raise ValueError("gpus above 1 must be a whole number")
+        return self
+
+
+class Search(Section):
+    space: dict[str, list[Any] | dict[str, Any]] = {}
+    """For each dotted key, a list of values or a range: `schedule.adversarial_epochs: [2, 4]`, or
+    `policy.learning_rate: {low: 0.0001, high: 0.001, log: true}`."""
+    method: Literal["random", "grid", "optuna"] = "random"
+    """How trials are chosen."""
+    trials: PositiveInt | None = None
+    """How many to try, for `random` and `optuna`. With null, as many as there are combinations."""
+    minutes: PositiveFloat | None = None
+    """Stops the search after this long, once a trial is done. The same command goes on with it."""
+    concurrent: PositiveInt | None = None
+    """Most trials that run at once. With null, as many as fit."""
+    prune: bool = True
+    """Whether ASHA stops a trial that is behind others after as much adversarial training."""
+    share_stages: bool = True
+    """Whether trials take the epochs that they have in common from the stage cache."""
+
+
+class Config(Section):
+    seed: int = 0
+    """Decides the first weights, the order of the data, dropout and every sampled token."""
+    batch_size: int | None = Field(default=None, ge=2)
+    """Images in a batch. With null, 32, or fewer so that an epoch has 40 batches, down to 4."""
+    min_count: PositiveInt | None = None
+    """How often a word must occur to be in the vocabulary. With null, 5 times, or fewer if over 5%
+    of the training text would be unknown."""
+    start_from: str | None = None
+    """A model folder to continue from. It fixes G's layers and widths, and gains the new words."""
+    cache: str | None = None
+    """A folder for the [stage cache](search.md#the-stage-cache), to share between runs. With null,
+    a search has its own and `train` has none."""
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """Number format of training's matrix products. `auto` is bfloat16 where it is native."""
+    data: Data = Data()
+    schedule: Schedule = Schedule()
+    generator: Generator = Generator()
+    discriminator: Discriminator = Discriminator()
+    pretraining: Pretraining = Pretraining()
+    policy: Policy = Policy()
+    reward: Reward = Reward()
+    validation: Validation = Validation()
+    decoding: Decoding = Decoding()
+    resources: Resources = Resources()
+    search: Search = Search()
+
+    @model_validator(mode="after")
+    def _has_a_generator_to_start_with(self) -> Self:
+        if not self.schedule.generator_pretrain_epochs and not self.start_from:
+            raise ValueError("schedule.generator_pretrain_epochs can be 0 only with start_from")
+        return self

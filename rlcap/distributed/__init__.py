@@ -1,0 +1,1 @@
+"""The RLlib Algorithm, its actors, their placement, starting Ray, and recovery."""

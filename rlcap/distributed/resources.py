@@ -1,0 +1,178 @@
+"""How a run's CPUs and GPUs are divided among its actors, and whether the cluster has them."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import ray
+import torch
+import yaml
+from ray._private import worker
+
+from rlcap.config.settings import Resources
+from rlcap.runtime.errors import UserError
+
+_MOST_CPUS = 16  # by default; matrices this small gain nothing from more threads
+_TRIAL_MEMORY = 3e9  # bytes, for its three processes with torch in each
+
+
+class Bundle(NamedTuple):
+    """What one actor reserves, and the threads it runs: also on the cores of those that wait."""
+
+    cpus: float
+    gpus: float
+    threads: int
+
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus, "GPU": self.gpus}
+
+
+class ResourcePlan(NamedTuple):
+    learner: Bundle
+    further_learners: Bundle
+    rollouts: Bundle
+    discriminator: Bundle
+    learners: int
+    rollout_actors: int
+
+    def shares(self) -> list[Bundle]:
+        """In RLlib's order of bundles, with those of rlcap's own actors appended."""
+        further = [self.further_learners] * (self.learners - 1)
+        return [self.learner, *[self.rollouts] * self.rollout_actors, *further, self.discriminator]
+
+    def further_bundles(self) -> range:
+        return range(1 + self.rollout_actors, self.rollout_actors + self.learners)
+
+    def placement(self, bundle: int) -> dict[str, float]:
+        """The options of an actor that takes one of the shares."""
+        shares, in_trial = self.shares(), ray.util.get_current_placement_group() is not None
+        share = shares[bundle]
+        return {
+            "num_cpus": share.cpus,
+            "num_gpus": share.gpus,
+            "placement_group_bundle_index": bundle % len(shares) if in_trial else -1,
+        }
+
+    def side_by_side(self) -> "ResourcePlan":
+        """With threads for actors that work at once. D's short turns share the rollouts' cores."""
+        every = self.discriminator.threads
+        others = max(1, every // 2)
+        return self._replace(
+            learner=self.learner._replace(threads=max(1, (every - others) // self.learners)),
+            rollouts=self.rollouts._replace(threads=max(1, others // self.rollout_actors)),
+            discriminator=self.discriminator._replace(threads=others),
+        )
+
+
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+    memory: float = math.inf
+
+
+def cluster_nodes() -> list[Node]:
+    """The nodes that Ray has or, on an autoscaling cluster, can have."""
+    running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    joined = not worker._global_node.head
+    # A launcher file for a lab's own machines declares no resources for them.
+    views = (
+        [Node(n.get("CPU", 0), n.get("GPU", 0), n.get("memory") or math.inf) for n in view]
+        for view in (running, launchable_nodes() if joined else [])
+    )
+    return max(views, key=lambda nodes: sum(node.cpus for node in nodes))
+
+
+def launchable_nodes() -> list[dict[str, float]]:
+    """From the file that `ray up` leaves on the head. Ray's autoscaler publishes no such list."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    launcher = yaml.safe_load(file.read_bytes()) if file.is_file() else None
+    if not launcher:
+        return []
+    kinds = dict(launcher["available_node_types"])
+    head = kinds.pop(launcher["head_node_type"])
+    workers = [
+        kind.get("resources", {}) for kind in kinds.values() for _ in range(kind["max_workers"])
+    ]
+    workers.sort(key=lambda size: (size.get("GPU", 0), size.get("CPU", 0)), reverse=True)
+    return [head.get("resources", {}), *workers[: launcher["max_workers"]]]
+
+
+def plan_resources(request: Resources, nodes: Sequence[Node], trials: int = 1) -> ResourcePlan:
+    """Divides a request among a run's actors, or says what `nodes` lack for it."""
+    total = Node(sum(node.cpus for node in nodes), sum(node.gpus for node in nodes))
+    gpus = min(1, total.gpus) if request.gpus is None else request.gpus
+    if gpus > total.gpus:
+        raise _missing(f"{gpus:g} GPUs (resources.gpus), but Ray can have {total.gpus:g}")
+    cpus = request.cpus or _fair_cpus(nodes, gpus, trials)
+    if cpus > total.cpus:
+        raise _missing(f"{cpus} CPUs (resources.cpus), but Ray can have {total.cpus:g}")
+
+    actors, learners = request.rollout_actors, request.learners
+    if gpus <= 1:
+        cards = gpus / 2 / learners, gpus / 2 / learners, gpus / 4 / actors, gpus / 4
+    elif gpus > learners:  # the first learner shares its card with D
+        cards = 0.5, 1, 1 / math.ceil(actors / (gpus - learners)), 0.5
+    else:
+        raise UserError(
+            f"{learners} learners with a card each, and the rollout actors, need {learners + 1} "
+            "GPUs. Raise resources.gpus, or lower resources.learners."
+        )
+    every = int(min(cpus, max(node.cpus for node in nodes)))
+    cores = cpus / 2 / learners, cpus / 2 / learners, cpus / 4 / actors, cpus / 4
+    threads = (max(1, every // count) for count in (learners, learners, actors, 1))
+    first, further, rollouts, judge = map(
+        Bundle, map(_round_down, cores), map(_round_down, cards), threads
+    )
+    plan = ResourcePlan(first, further, rollouts, judge, learners, actors)
+    _check_fit(plan, nodes)
+    return plan
+
+
+def trials_at_once(plan: ResourcePlan, nodes: Sequence[Node]) -> int:
+    """How many trials the nodes have the CPUs and GPUs for."""
+    cpus, gpus, _ = map(sum, zip(*plan.shares(), strict=True))
+    fit = sum(node.cpus for node in nodes) / cpus
+    if gpus:
+        fit = min(fit, sum(node.gpus for node in nodes) / gpus)
+    return max(1, int(fit + 1e-6))
+
+
+def actor_device() -> torch.device:
+    """The GPU that Ray gave this actor, if any."""
+    return torch.device("cuda" if ray.get_gpu_ids() else "cpu")
+
+
+def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int) -> int:
+    """An equal part of the CPUs for each trial that can run at once, and no more than a node's."""
+    usable = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
+    if not usable:
+        return 1
+    at_once = min(trials, sum(node.gpus for node in nodes) // gpus) if gpus else trials
+    equal = sum(node.cpus for node in usable) // at_once
+    # Enough CPUs that Ray starts no more trials on a node than its memory holds.
+    for_memory = max(math.ceil(node.cpus * _TRIAL_MEMORY / node.memory) for node in usable)
+    return int(min(max(1, equal, for_memory), max(node.cpus for node in usable), _MOST_CPUS))
+
+
+def _round_down(amount: float) -> float:
+    return math.floor(amount * 1000) / 1000  # Ray counts in fixed point, and the sum has to fit
+
+
+def _check_fit(plan: ResourcePlan, nodes: Sequence[Node]) -> None:
+    free = list(nodes)
+    for share in sorted(plan.shares(), reverse=True):
+        for index, node in enumerate(free):
+            left = Node(round(node.cpus - share.cpus, 4), round(node.gpus - share.gpus, 4))
+            if left.cpus >= 0 and left.gpus >= 0:
+                free[index] = left
+                break
+        else:
+            raise _missing(
+                f"{share.cpus:g} CPUs and {share.gpus:g} GPUs on one node for one of its actors, "
+                "and no node has room for that beside the others"
+            )
+
+
+def _missing(need: str) -> UserError:
+    return UserError(f"A run needs {need}. Ask for less under `resources`, or add machines.")

@@ -1,0 +1,129 @@
+"""Starting Ray so that it stays on this machine, or joining a cluster."""
+
+import ipaddress
+import logging
+import os
+import shlex
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, services, worker
+
+from rlcap.runtime.errors import UserError
+
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator[str | None]:
+    """Ray for the length of a block: the caller's if it has one, `address`'s, or a private one.
+
+    Yields the address of its dashboard, if it has one. A private Ray has one only if asked.
+    """
+    if ray.is_initialized():
+        yield _dashboard_address()
+        return
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address and address != "local":
+        address, on_loopback = _find_cluster(address)
+    else:
+        address, on_loopback, options["include_dashboard"] = "local", True, dashboard
+    # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
+    if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
+        options["runtime_env"] = {"py_executable": python}
+    # Ray's own handler exits from within its C++ code, which aborts the process.
+    handler = signal.getsignal(signal.SIGTERM)
+    with local_settings() if on_loopback else _common_settings():
+        try:
+            ray.init(address, **options)
+            _on_sigterm(handler or signal.default_int_handler)
+            yield _dashboard_address()
+        finally:
+            ray.shutdown()
+            _on_sigterm(handler or signal.SIG_DFL)
+
+
+def _on_sigterm(handler: Any) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _dashboard_address() -> str | None:
+    address = worker.get_dashboard_url()
+    return f"http://{address}/" if address else None
+
+
+def _find_cluster(address: str) -> tuple[str, bool]:
+    """The head's HOST:PORT, and whether it listens on loopback only.
+
+    Ray itself retries a dead address for many minutes, and swaps loopback for the LAN address.
+    """
+    if "://" in address:
+        raise UserError(f"Give --address as auto or HOST:PORT, on a cluster node, not {address}.")
+    try:
+        found = address
+        if address == "auto":
+            found = services.get_ray_address_from_environment(address, None)
+        host, _, port = found.rpartition(":")
+        with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as head:
+            # A head that also listens on the LAN goes by that address, however it is reached.
+            here = ipaddress.ip_address(head.getpeername()[0]).is_loopback
+            return found, here and f"127.0.0.1:{port}" in services.find_gcs_addresses()
+    except (OSError, ValueError, OverflowError) as error:
+        raise UserError(
+            f"No Ray cluster answers at {address} ({error}). Give --address as auto or HOST:PORT "
+            "on one of the cluster's nodes, or leave it out to run on this machine."
+        ) from None
+
+
+@contextmanager
+def _common_settings() -> Iterator[None]:
+    """Ray's own processes read the environment. This one has read it already, into constants."""
+    with (
+        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="off:"),
+        # Under `uv run`, Ray would upload the working directory and start its workers through uv.
+        patch.dict(os.environ, RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"),
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        yield
+
+
+@contextmanager
+def local_settings() -> Iterator[None]:
+    """A Ray started in this block listens on loopback only, and contacts nothing."""
+    with (
+        _common_settings(),
+        # Despite its name this works on Linux, and stops the search for a LAN address.
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # At Ray's niceness of 15, any other busy program would all but stop the actors.
+        patch.dict(os.environ, RAY_worker_niceness="0"),
+        _without_cloud_probe(),
+    ):
+        yield
+
+
+@contextmanager
+def _without_cloud_probe() -> Iterator[None]:
+    """Keeps Ray's dashboard process from asking the clouds' metadata addresses where it runs.
+
+    It does so even with statistics and the dashboard off, unless its home has a launcher file.
+    So it gets a home of its own, which shares the user's Ray token and packages.
+    """
+    start = services.start_api_server
+    with tempfile.TemporaryDirectory(prefix="rlcap-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")
+        private = patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase())
+        with patch.object(services, "start_api_server", private(start)):
+            yield

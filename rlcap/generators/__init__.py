@@ -1,0 +1,1 @@
+"""The generator interface, decoding over it, and the generators that implement it."""

@@ -1,0 +1,1 @@
+"""An LSTM generator, trained from scratch on the dataset's own words."""

@@ -1,0 +1,1 @@
+"""Errors, the console, devices, random numbers and CUDA graphs."""

@@ -1,0 +1,1 @@
+"""Folders, locks, the stored formats and their migrations."""

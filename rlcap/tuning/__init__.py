@@ -1,0 +1,1 @@
+"""Searches with Ray Tune: spaces, proposals, pruning and the trials' outcomes."""

@@ -1,0 +1,103 @@
+"""Where a search's trials come from: a fixed list, or Optuna."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from rlcap.config.settings import Config
+from rlcap.storage.folder import Folder
+from rlcap.tuning.space import Choice, Interval, Space, count_trials
+
+_OF_A_START = ("schedule.generator_pretrain_epochs", "schedule.adversarial_epochs")
+_PROPOSED = "proposed.json"
+_MOST_REPEATS = 100  # proposals in a row that were tried already, before the space counts as spent
+
+
+class ListedProposals:
+    """Trials by their number, from 1."""
+
+    def __init__(self, choices: list[Choice]) -> None:
+        self.choices = choices
+
+    def __iter__(self) -> Iterator[int]:
+        """The shortest first, and neighbours with different starts, so that few wait on others."""
+
+        def rank(number: int) -> tuple[Any, int]:
+            choice = self.choices[number - 1]
+            return choice.get("schedule.adversarial_epochs", 0), turns[number - 1]
+
+        counters: dict[str, Iterator[int]] = {}
+        starts = (repr([c.get(key) for key in _OF_A_START]) for c in self.choices)
+        turns = [next(counters.setdefault(start, itertools.count())) for start in starts]
+        return iter(sorted(range(1, len(self.choices) + 1), key=rank))
+
+    def tell(self, number: int, score: float | None) -> None:
+        """The list does not depend on any outcome."""
+
+
+class OptunaProposals:
+    """Optuna's tree-structured Parzen estimator. Its proposals are stored, so a search resumes."""
+
+    def __init__(self, config: Config, space: Space, run: Folder) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._space, self._run, self._count = space, run, count_trials(config, space)
+        self._distributions = {key: _distribution(values) for key, values in space.items()}
+        self._points = run.read_json(_PROPOSED) if run.has(_PROPOSED) else []
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=max(3, self._count // 4),
+            seed=(config.seed + len(self._points)) % 2**32,
+            constant_liar=True,  # keeps trials that run at once apart
+        )
+        self._study = optuna.create_study(sampler=sampler, direction="maximize")
+        self._trials = []
+        for point in self._points:
+            self._study.enqueue_trial(point)
+            self._trials.append(self._study.ask(self._distributions))
+        self.choices = list(map(self._choice, self._points))
+
+    def __iter__(self) -> Iterator[int]:
+        yield from range(1, len(self.choices) + 1)
+        while len(self.choices) < self._count and (trial := self._ask_for_new()):
+            self._trials.append(trial)
+            self._points.append(trial.params)
+            self.choices.append(self._choice(trial.params))
+            self._run.write_json(_PROPOSED, self._points)
+            yield len(self.choices)
+
+    def tell(self, number: int, score: float | None) -> None:
+        state = optuna.trial.TrialState.FAIL if score is None else None
+        self._study.tell(self._trials[number - 1], score, state, skip_if_finished=True)
+
+    def _ask_for_new(self) -> optuna.Trial | None:
+        sampler = self._study.sampler
+        for _ in range(_MOST_REPEATS):
+            trial = self._study.ask(self._distributions)
+            self._study.sampler = sampler
+            if self._choice(trial.params) not in self.choices:
+                return trial
+            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            self._study.sampler = optuna.samplers.RandomSampler(trial.number)
+        return None
+
+    def _choice(self, point: dict[str, Any]) -> Choice:
+        def value(values: list[Any] | Interval, drawn: Any) -> Any:
+            if isinstance(values, list):
+                return values[drawn]
+            return drawn if values.whole else values.tidy(drawn)
+
+        return {key: value(values, point[key]) for key, values in self._space.items()}
+
+
+def _distribution(values: list[Any] | Interval) -> BaseDistribution:
+    if isinstance(values, list):  # by place, since a value may be any YAML
+        return CategoricalDistribution(range(len(values)))
+    kind = IntDistribution if values.whole else FloatDistribution
+    return kind(values.low, values.high, log=values.log)

@@ -1,0 +1,193 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import ray
+import torch
+
+from rlcap import UserError
+from rlcap.training.rollout_worker import RolloutWorker, image_keys
+from rlcap.training.weights import pack
+
+PAPER = {
+    "generator.attention_heads": 0,
+    "discriminator": {"sees_image": False, "max_accuracy": None},
+    "reward": {"discriminator": 1, "cider": 0},
+    "policy": {"estimator": "monte_carlo", "samples": 1, "completions": 4, "max_lag": 0},
+    "policy.likelihood_weight": 0,
+    "schedule": {"turn_batches": None, "discriminator_epochs": 2},
+}
+BATCH = {"images": np.arange(10), "keys": image_keys(0, np.arange(10))}
+
+
+def finish(algorithm):
+    while not algorithm.train()["done"]:
+        pass
+    return algorithm.journal.history
+
+
+def sample(algorithm):
+    parts = ray.get(algorithm.crew.roll_out("sample", **BATCH))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def networks(algorithm):
+    state = algorithm.get_state()
+    learner = state["learner"]
+    return learner["generator"], learner["average"], state.get("discriminator", {}).get("model", {})
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_actors_are_processes_and_the_discriminators_new_weights_change_the_reward(algorithm):
+    gan = algorithm({**PAPER, "resources.rollout_actors": 2, "precision": "float32"})
+    actors = [*gan.crew.runners, gan.crew.discriminator]
+    pids = ray.get([actor.__ray_call__.remote(lambda _: os.getpid()) for actor in actors])
+    assert len({os.getpid(), *pids}) == 4
+
+    gan.train()
+    gan.crew.publish_generator(pack(gan.trainer.generator.parameters(), 0, torch.float32))
+    gan.crew.publish_discriminator()
+    before, alone = sample(gan), RolloutWorker(gan.job, torch.device("cpu"))
+    alone.generator.load_state_dict(gan.trainer.generator.state_dict())
+    alone = alone.sample(**BATCH)
+    np.testing.assert_array_equal(before["captions"], alone["captions"])
+    np.testing.assert_allclose(before["advantages"], alone["advantages"], atol=1e-5)
+
+    gan.train_discriminator(range(120))
+    after = sample(gan)
+    np.testing.assert_array_equal(after["captions"], before["captions"])
+    assert after["rewards"].mean() < before["rewards"].mean() - 0.2
+
+
+def test_two_learners_make_one_learners_updates(algorithm):
+    def outcome(learners):
+        settings = {"precision": "float32", "policy.estimator": "ppo", "batch_size": 7}
+        gan = algorithm({**settings, "resources.learners": learners})
+        gan.pretrain_generator(range(1))
+        gradients = [each.grad.clone() for each in gan.trainer.generator.parameters()]
+        history = [gan.train() for _ in range(4)]
+        losses = [v for record in history for name, v in record.items() if name.endswith("_loss")]
+        return gan, gradients, losses
+
+    _, gradients, losses = outcome(1)
+    gan, *of_two = outcome(2)
+    torch.testing.assert_close(of_two[0], gradients, atol=1e-6, rtol=1e-4)
+    assert of_two[1] == pytest.approx(losses, abs=1e-3)
+
+    [further] = gan.learners.further
+    state = ray.get(further.apply.remote(lambda learner: learner.trainer.get_state()))
+    assert_same(state["generator"], networks(gan)[0])
+
+    def exhaust(learner):
+        learner.trainer.generator.forward = lambda *_: torch.empty(2**60, dtype=torch.uint8)
+
+    ray.get(further.apply.remote(exhaust))
+    with pytest.raises(UserError, match="Out of memory"):
+        gan.train()
+    assert len(gan.journal.checkpoint()["journal"]["history"]) == 4
+
+
+def test_the_papers_recipe_runs_its_six_steps_in_order(algorithm, monkeypatch):
+    gan, calls = algorithm(PAPER), []
+    for name in ("pretrain_generator", "train_generator", "generate_negatives"):
+
+        def spy(steps, *rest, name=name, real=getattr(gan, name)):  # noqa: B008
+            calls.append((name, len(steps)))
+            return real(steps, *rest)
+
+        monkeypatch.setattr(gan, name, spy)
+    history = finish(gan)
+    adversarial = [("train_generator", 6), ("generate_negatives", 12)]
+    assert calls == [*[("pretrain_generator", 6)] * 2, ("generate_negatives", 6), *adversarial * 2]
+    assert gan.get_state()["discriminator"]["updates"] == 6 + 2 * 12
+    assert ["val/CIDEr" in record for record in history] == [True, True, False, True, True]
+    assert [record["generator/lag"] for record in history[3:]] == [0, 0]
+    right = [(r["held_out/real"] + r["held_out/generated"]) / 2 for r in history[2:]]
+    assert right[-1] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("estimator", "lag"),
+    [("leave_one_out", 7), ("self_critical", 1), ("ppo", 3), ("monte_carlo_baseline", 0)],
+)
+def test_the_reward_rises_and_no_weights_are_older_than_allowed(algorithm, estimator, lag):
+    policy = {"estimator": estimator, "completions": 2, "max_lag": lag, "learning_rate": 0.005}
+    schedule = {"adversarial_epochs": 3, "generator_epochs": 3}
+    gan = algorithm({"policy": policy, "reward.discriminator": 0, "schedule": schedule})
+    history = finish(gan)[2:]
+    assert [record["generator/lag"] for record in history] == [lag] * 3
+    assert history[-1]["generator/reward"] > 1.15 * history[0]["generator/reward"]
+    assert gan.trainer.updates == 3 * 18 * (2 if estimator == "ppo" else 1)
+
+
+def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_path):
+    gan = algorithm(None, tmp_path / "unbroken")
+    states = [gan.get_state() for _ in range(4) if gan.train()]
+    shutil.copytree(tmp_path / "unbroken", tmp_path / "broken")
+    finish(gan)
+    expected = networks(gan)
+
+    gan = algorithm(None, tmp_path / "broken")
+    assert len(gan.journal.history) == 4
+    for state in [gan.get_state(), *states[:3]]:
+        gan.set_state(state)
+        finish(gan)
+        assert_same(networks(gan), expected)
+
+    gan.set_state(states[0])
+    saved = gan.save(str(tmp_path / "by rllib"))
+    finish(gan)
+    gan.restore(saved)
+    assert len(gan.journal.history) == 1
+    assert_same(networks(gan)[0], states[0]["learner"]["generator"])
+
+    shorter = algorithm({"schedule.generator_pretrain_epochs": 1})
+    shorter.train()
+    assert_same(networks(shorter)[1], states[0]["learner"]["average"])
+    shorter.trainer.generator.word_bias.data.fill_(torch.nan)
+    with pytest.raises(UserError, match="not finite"):
+        shorter.pretrain_generator(range(1))
+
+
+@pytest.mark.parametrize(
+    ("change", "cached"),
+    [
+        ({"schedule.generator_pretrain_epochs": 1}, 1),
+        ({"schedule.generator_pretrain_epochs": 3}, 2),
+        ({"discriminator.embedding": 4}, 2),
+        ({"policy.learning_rate": 0.01}, 3),
+        ({"schedule.adversarial_epochs": 1}, 4),
+        ({"schedule.adversarial_epochs": 3}, 5),
+    ],
+)
+def test_a_trial_from_the_cache_ends_as_one_from_scratch(algorithm, tmp_path, change, cached):
+    lengths = {"schedule.generator_pretrain_epochs": [1, 2], "schedule.adversarial_epochs": [1, 2]}
+    (cache := tmp_path / "cache").mkdir()
+    finish(algorithm({"cache": str(cache)}, lengths=lengths))
+    history = finish(gan := algorithm({"cache": str(cache), **change}, tmp_path / "cached"))
+    assert sum("cached" in record for record in history) == cached
+    shared = networks(gan)
+
+    finish(gan := algorithm(change, tmp_path / "alone"))
+    assert_same(shared, networks(gan))
+    for file in (tmp_path / "alone").glob("*/*.safetensors"):
+        twin = tmp_path / "cached" / file.relative_to(tmp_path / "alone")
+        assert file.read_bytes() == twin.read_bytes()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("recipe", [{}, PAPER])
+def test_every_actor_takes_the_gpu_with_no_setting(algorithm, recipe):
+    gan = algorithm({**recipe, "resources.gpus": None})
+    history = finish(gan)
+    devices = [
+        gan.trainer.generator.word_bias.device,
+        ray.get(gan.crew.discriminator.__ray_call__.remote(lambda actor: actor.device)),
+        ray.get(gan.crew.runners[0].__ray_call__.remote(lambda r: r._sampler._features.device)),
+    ]
+    assert [device.type for device in devices] == ["cuda"] * 3
+    assert history[1]["generator/likelihood_loss"] < history[0]["generator/likelihood_loss"]

@@ -1,0 +1,53 @@
+import pytest
+
+from rlcap import UserError
+from rlcap.config.settings import Resources
+from rlcap.distributed.resources import Node, plan_resources
+
+
+def reserved(plan):
+    return tuple(round(sum(column), 2) for column in zip(*plan.shares(), strict=True))[:2]
+
+
+def test_a_run_takes_the_machine_and_a_search_divides_it():
+    alone, shared = (plan_resources(Resources(), [Node(2, 0)], trials) for trials in (1, 8))
+    assert (reserved(alone), {share.threads for share in alone.shares()}) == ((2, 0), {2})
+    assert (reserved(shared), {share.threads for share in shared.shares()}) == ((1, 0), {1})
+
+
+def test_a_search_starts_no_more_trials_than_memory_holds():
+    cpus, _ = reserved(plan_resources(Resources(), [Node(12, 0, memory=10e9)], trials=20))
+    assert 12 // cpus == 3
+
+
+@pytest.mark.parametrize("actors", [1, 3, 7])
+def test_every_actor_gets_a_part_of_a_gpu_when_there_is_one(actors):
+    nodes = [Node(4, 0), Node(8, 1), Node(8, 1)]
+    plan = plan_resources(Resources(rollout_actors=actors), nodes, trials=10)
+    assert all(share.gpus for share in plan.shares())
+    assert reserved(plan) == pytest.approx((8, 1), abs=0.011)
+
+
+def test_rollout_actors_get_the_further_gpus():
+    plan = plan_resources(Resources(gpus=3, rollout_actors=4), [Node(16, 4)])
+    assert [share.gpus for share in plan.shares()] == [0.5] * 6
+
+
+def test_further_learners_get_a_card_each_or_divide_the_one():
+    several = plan_resources(Resources(gpus=4, learners=3), [Node(16, 4)])
+    assert [share.gpus for share in several.shares()] == [0.5, 1, 1, 1, 0.5]
+    assert reserved(plan_resources(Resources(learners=2), [Node(16, 1)])) == (16, 1)
+
+
+@pytest.mark.parametrize(
+    ("request_", "nodes", "message"),
+    [
+        (Resources(gpus=1), [Node(2, 0)], r"1 GPUs \(resources.gpus\), but Ray can have 0"),
+        (Resources(cpus=3), [Node(2, 0)], r"3 CPUs \(resources.cpus\), but Ray can have 2"),
+        (Resources(gpus=2, learners=2), [Node(8, 2)], "need 3 GPUs"),
+        (Resources(cpus=8), [Node(2, 0)] * 4, "4 CPUs and 0 GPUs on one node"),
+    ],
+)
+def test_a_request_that_can_never_fit_says_what_is_missing(request_, nodes, message):
+    with pytest.raises(UserError, match=message):
+        plan_resources(request_, nodes)

@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from rlcap.rl.corpus import HumanCaptions
+from rlcap.rl.losses import Samples, lesson
+from rlcap.training.discriminator_trainer import DiscriminatorTrainer
+from rlcap.training.generator_trainer import GeneratorTrainer
+from tests.small import LENGTH, padded, random_features, small_discriminator, small_generator
+
+
+def train_discriminator(images, max_accuracy):
+    model, vectors = small_discriminator(), random_features(images).vectors
+    model.dropout.p = model.image_match.dropout.p = 0
+    human = HumanCaptions(padded([2, 3], [4], [3, 4])[:images, None], torch.ones(images, 1).bool())
+    batch = vectors, human, padded([2, 2], [4, 4], [3])[:images]
+    trainer = DiscriminatorTrainer(model, torch.float32, 0.02, 0, max_accuracy)
+    return trainer, batch, [trainer.update(*batch) for _ in range(150)]
+
+
+@pytest.mark.parametrize("images", [1, 3])
+def test_a_discriminator_learns_to_reject_generated_and_mismatched_captions(images):
+    trainer, batch, _ = train_discriminator(images, None)
+    assert trainer.accuracies(*batch) == {"real": 1, "generated": 1, "mismatched": images > 1}
+    assert trainer.updates == 150
+
+
+def test_the_guard_holds_a_discriminator_until_the_generator_catches_up():
+    trainer, (vectors, human, _), figures = train_discriminator(3, 0.8)
+    assert [bool(f["skipped"]) for f in figures] == [f["accuracy"] > 0.8 for f in figures]
+    assert 0 < trainer.updates < 100
+    assert len({f["loss"] for f in figures[trainer.updates :]}) == 1
+    assert not trainer.update(vectors, human, human.captions[:, 0])["skipped"]
+
+
+def test_further_passes_move_a_caption_less_than_plain_updates_do():
+    features, captions = random_features(1), padded([2, 3])[None]
+    own = lesson(None, Samples(captions, torch.tensor([[[1.0, 0, 0, 0]]]).expand(1, 1, LENGTH)))
+
+    def gain(again):
+        trainer = GeneratorTrainer(small_generator(), torch.float32, 1, 1e-3, 0)
+        before = trainer.generator(features, captions)[1][0, 0, 0].item()
+        for number in range(60):
+            trainer.update(features, own, torch.arange(len(captions)), again and number > 0)
+        return trainer.generator(features, captions)[1][0, 0, 0].item() - before
+
+    assert 0.18 < gain(again=True) < 0.7 * gain(again=False)
