@@ -3,19 +3,17 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 from benchmarks.bench import Bench, Size
 from benchmarks.commands import ends_of, rlcap
 from benchmarks.timing import Work, seconds
 from rlcap.config.files import load_config
-from rlcap.distributed.discriminator_actor import DiscriminatorActor
-from rlcap.rl.losses import Samples
 from rlcap.runtime.devices import copy_weights
-from rlcap.runtime.rng import fold_in
 from rlcap.training.context import RunContext
-from rlcap.training.prefetch import feed
-from rlcap.training.rollout_worker import RolloutWorker, keyed_images
+from rlcap.training.discriminator_worker import DiscriminatorWorker
+from rlcap.training.generator_worker import GeneratorWorker
+from rlcap.training.optimizers import optimizer_settings
+from rlcap.training.prefetch import prefetch
+from rlcap.training.rollout_worker import RolloutWorker
 
 _ROUNDS = 3  # the first is each side's warm-up
 
@@ -42,30 +40,28 @@ def ray(bench: Bench, size: Size) -> dict[str, float]:
 
 
 def _in_one_process(settings: dict, bench: Bench) -> Work:
-    job, device, threads = RunContext(load_config(settings)), bench.device, torch.get_num_threads()
-    trainer, sampler = job.new_trainer(job.new_generator().to(device)), RolloutWorker(job, device)
-    policy, features, judge = job.config.policy, job.features(device), DiscriminatorActor()
-    trainer.restart(trainer.generator.state_dict(), *job.rates("policy"))
-    judge.start(job.config, device)
-    of_g, of_d = job.batches("policy"), job.batches("discriminator")
+    """The same workers as the actors have, called directly."""
+    context, device = RunContext(load_config(settings)), bench.device
+    data, schedule, max_lag = context.data, context.schedule, context.config.policy.max_lag
+    learner = GeneratorWorker(context, context.networks.new_generator().to(device))
+    rollouts, discriminator = RolloutWorker(context, device), DiscriminatorWorker(context, device)
+    learner.trainer.restart(learner.trainer.weights, *optimizer_settings(context, "policy"))
+    g_batches, d_batches = data.batches("policy"), data.batches("discriminator")
 
     def sample(steps: range, now: int) -> list[dict]:
-        copy_weights(sampler.generator, trainer.generator.parameters())
-        return [sampler.sample(**keyed_images(of_g, steps))]
+        rollouts.generator.load_weights(learner.trainer.weights)
+        return [rollouts.sample(**g_batches.rollout_request(steps))]
 
     def one_round(epoch: int) -> None:
-        sampled = feed(of_g, job.schedule.policy_steps(epoch), policy.max_lag, sample, list)
-        for turn in job.schedule.turns(epoch):
+        sampled = prefetch(g_batches, schedule.policy_steps(epoch), max_lag, sample, list)
+        for turn in schedule.turns(epoch):
             for step in turn.generator:
-                images, key, batch = torch.tensor(of_g[step]), of_g.key(step), next(sampled)
-                samples = Samples(*(torch.from_numpy(batch[name]) for name in Samples._fields))
-                trainer.update(
-                    features[images], job.lesson(images, key, samples), fold_in(key, images)
-                )
+                learner.update(step, next(sampled))
             if steps := turn.discriminator:
-                judge.train(steps, threads, sampler.negatives(**keyed_images(of_d, steps)))
-                copy_weights(sampler.discriminator, judge.trainer.model.parameters())
-        copy_weights(sampler.generator, trainer.average.parameters())
-        job.scorer.score(sampler.caption(job.validation_rows))
+                discriminator.train(steps, rollouts.negatives(**d_batches.rollout_request(steps)))
+                trained = discriminator.trainer.model.parameters()
+                copy_weights(rollouts.discriminator.parameters(), trained)
+        rollouts.generator.load_weights(learner.trainer.ema)
+        data.scorer.score(rollouts.caption(data.validation_rows))
 
     return one_round

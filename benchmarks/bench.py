@@ -9,12 +9,14 @@ import platformdirs
 import torch
 
 from rlcap.data.store import Dataset
-from rlcap.generators.lstm.generator import Generator
+from rlcap.data.vocabulary import Vocabulary
+from rlcap.generators.lstm.generator import LSTMGenerator
 from rlcap.models.features import StoredFeatures
-from rlcap.rl.corpus import Batches, Corpus
-from rlcap.rl.losses import lesson
+from rlcap.rl.corpus import Corpus
+from rlcap.rl.losses import make_train_batch
 from rlcap.runtime.devices import compute_dtype, default_device
 from rlcap.runtime.rng import fold_in
+from rlcap.training.batches import Batches
 from rlcap.training.generator_trainer import GeneratorTrainer
 
 LENGTH = 20
@@ -27,7 +29,7 @@ class Size:
     words: int | None = None  # at least so many
     scale: float = 1  # of the batch
     precision: str = "auto"
-    whole: bool = False  # all of the work, where a part would take the baseline long enough
+    whole: bool = False  # time all of the work, and not just a sample of it
 
 
 SIZES = {
@@ -73,34 +75,40 @@ class Bench:
     def dtype(self, size: Size) -> torch.dtype:
         return compute_dtype(self.device, size.precision)
 
-    def generator(self, size: Size) -> Generator:
+    def generator(self, size: Size) -> LSTMGenerator:
         """A float32 copy of the trained G. Further words start out as rare as its rarest."""
         if not size.words:
             return copy.deepcopy(self._trained)
-        larger = self._new_generator(size.words)
+        vocabulary = self.dataset.vocabulary()
+        added = [f"added {number}" for number in range(len(vocabulary), size.words)]
+        larger = self._new_generator(vocabulary.extended(added))
         larger.inherit(self._trained)
         return larger
 
-    def trainer(self, generator: Generator, size: Size, rate: float) -> GeneratorTrainer:
+    def trainer(self, generator: LSTMGenerator, size: Size, rate: float) -> GeneratorTrainer:
         return GeneratorTrainer(generator, self.dtype(size), 200, rate, 0.1)
 
-    def imitate(self, trainer: GeneratorTrainer, images: torch.Tensor) -> torch.Tensor:
+    def likelihood_step(self, trainer: GeneratorTrainer, images: torch.Tensor) -> torch.Tensor:
         """One update by likelihood."""
-        own = lesson(self.corpus.every(images), None)
-        return trainer.update(self.features[images], own, fold_in(trainer.updates, images))
+        batch = make_train_batch(self.corpus.all_captions(images), None)
+        return trainer.update(self.features[images], batch, fold_in(trainer.updates, images))
 
     @cached_property
-    def _trained(self) -> Generator:
-        generator = self._new_generator(len(self.dataset.vocabulary()))
+    def _trained(self) -> LSTMGenerator:
+        generator = self._new_generator(self.dataset.vocabulary())
         generator.image.fit(*(self.dataset.moments[f"vector_{n}"] for n in ("mean", "scale")))
         trainer = self.trainer(generator, Size(), 3e-3)
         for images in self.batches(32, _TRAINING_STEPS, "training"):
-            self.imitate(trainer, images)
-        return trainer.average
+            self.likelihood_step(trainer, images)
+        generator.load_weights(trainer.ema)
+        generator.zero_grad()
+        return generator
 
-    def _new_generator(self, words: int) -> Generator:
+    def _new_generator(self, vocabulary: Vocabulary) -> LSTMGenerator:
         torch.manual_seed(0)
         sizes = {"embedding": 256, "hidden": 512, "layers": 1, "attention_heads": 0}
         vector_size = self.dataset.vectors.shape[1]
-        generator = Generator(words, vector_size, (0, 0), max_length=LENGTH, dropout=0.25, **sizes)
+        generator = LSTMGenerator(
+            vocabulary, vector_size, (0, 0), max_length=LENGTH, dropout=0.25, **sizes
+        )
         return generator.to(self.device)

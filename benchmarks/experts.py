@@ -22,7 +22,7 @@ def main(model: str, data: str, flickr8k: Path) -> None:
     """Print the rank correlations of MODEL's D. DATA is prepared from the folder FLICKR8K."""
     saved, dataset = SavedModel.load(Folder.at(model)), Dataset(data)
     saved.check_encoder(dataset.encoder, dataset.folder)
-    generator, discriminator = saved.frozen(torch.device("cpu"))
+    discriminator = saved.frozen_discriminator(torch.device("cpu"))
     if not discriminator:
         raise click.UsageError(f"{model} has no D.")
     texts = dict(_rows(flickr8k, "Flickr8k.token.txt"))
@@ -30,10 +30,10 @@ def main(model: str, data: str, flickr8k: Path) -> None:
     rows = {Path(path).name: row for row, path in enumerate(dataset.table["path"].to_pylist())}
 
     groups = [[texts[caption]] for _, caption, *_ in pairs]
-    corpus = Corpus.from_text(groups, saved.vocabulary, generator.max_length)
-    captions = corpus.every(torch.arange(len(pairs))).captions[:, 0]
-    judge = discriminator_reward(discriminator, torch.tensor(dataset.vectors))
-    scores = judge(torch.tensor([rows[photo] for photo, *_ in pairs]), captions).numpy()
+    corpus = Corpus.from_text(groups, saved.vocabulary, saved.generator.architecture["max_length"])
+    captions = corpus.all_captions(torch.arange(len(pairs))).captions[:, 0]
+    reward = discriminator_reward(discriminator, torch.tensor(dataset.vectors))
+    scores = reward(torch.tensor([rows[photo] for photo, *_ in pairs]), captions).numpy()
     ratings = torch.tensor([list(map(int, pair[2:])) for pair in pairs]).numpy()
     figures = {
         "pairs": len(pairs),

@@ -14,15 +14,16 @@ from benchmarks.baselines.cider import DictionaryCider
 from benchmarks.bench import Bench, Size
 from benchmarks.timing import Work, count_flops, race, share_of_peak
 from rlcap.data.vocabulary import END
-from rlcap.generators.decoding import Decoder, Decoding
+from rlcap.generators.decoding import Decoder
+from rlcap.generators.options import DecodingOptions
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.tokens import token_mask
 from rlcap.rl.estimators import advantages
-from rlcap.rl.losses import Samples, lesson
+from rlcap.rl.losses import Samples, make_train_batch
 from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import Rollouts, RolloutSampler
-from rlcap.runtime.devices import copy_weights, freeze
+from rlcap.runtime.devices import freeze
 from rlcap.runtime.rng import fold_in
 
 Figures = dict[str, float]
@@ -39,19 +40,20 @@ def rollouts(bench: Bench, size: Size) -> Figures:
     plain, device = bench.generator(size).eval(), bench.device
     plain.lstm.flatten_parameters()  # or cuDNN would gather them for the baseline at every call
     sizes = {"embedding": 64, "filters": _SEQGAN_FILTERS, "dropout": 0.25, "sees_image": False}
-    plain_judge = Discriminator(len(plain.word_bias), 0, **sizes).to(device).eval()
-    generator, judge = (
-        freeze(copy.deepcopy(model), device, bench.dtype(size)) for model in (plain, plain_judge)
+    plain_discriminator = Discriminator(len(plain.word_bias), 0, **sizes).to(device).eval()
+    generator, discriminator = (
+        freeze(copy.deepcopy(model), device, bench.dtype(size))
+        for model in (plain, plain_discriminator)
     )
-    player, batches = (
+    sampler, batches = (
         RolloutSampler(generator),
         bench.batches(int(64 * size.scale), _WARM_ROLLOUTS + (8 if size.whole else 1)),
     )
 
     def roll_out(images: Tensor) -> Rollouts:
         features = bench.features[images]
-        reward = weighted_sum([(1, discriminator_reward(judge, features.vectors))])
-        return player.roll_out(features, reward, fold_in(0, images).to(device), 1)
+        reward = weighted_sum([(1, discriminator_reward(discriminator, features.vectors))])
+        return sampler.roll_out(features, reward, fold_in(0, images).to(device), 1)
 
     def ours(images: Tensor) -> None:
         roll_out(images).prefix_values(_COMPLETIONS)
@@ -62,7 +64,7 @@ def rollouts(bench: Bench, size: Size) -> Figures:
     part, timed = 2 if size.whole else 1, batches[_WARM_ROLLOUTS:]
 
     def baseline(_: Tensor) -> None:
-        seqgan.token_values(plain, plain_judge, vectors, captions, part)
+        seqgan.token_values(plain, plain_discriminator, vectors, captions, part)
 
     totals = race(ours, baseline, batches[:_WARM_ROLLOUTS], timed)
     own = totals["seconds"] / len(timed)
@@ -77,10 +79,10 @@ def pretrain(bench: Bench, size: Size) -> Figures:
     optimizer = torch.optim.Adam(plain.parameters(), 1e-3)
 
     def ours(images: Tensor) -> None:
-        bench.imitate(trainer, images)
+        bench.likelihood_step(trainer, images)
 
     def baseline(images: Tensor) -> None:
-        captions = bench.corpus.every(images).captions.to(bench.device)
+        captions = bench.corpus.all_captions(images).captions.to(bench.device)
         loss = captioning.likelihood_loss(plain, bench.features[images].vectors, captions)
         captioning.update(plain, optimizer, loss)
 
@@ -90,23 +92,23 @@ def pretrain(bench: Bench, size: Size) -> Figures:
 def policy_step(bench: Bench, size: Size) -> Figures:
     """Updates on 32 images x 5 samples, paid by CIDEr-D. `reward_share` is its part of ours."""
     trainer, plain = bench.trainer(bench.generator(size), size, 1e-4), bench.generator(size)
-    player = RolloutSampler(freeze(bench.generator(size), bench.device, bench.dtype(size)))
+    sampler = RolloutSampler(freeze(bench.generator(size), bench.device, bench.dtype(size)))
     optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
     tokens, starts, firsts = bench.dataset.training_tokens()
-    cider, paying = CiderReward(tokens, starts, firsts), []
+    cider, reward_seconds = CiderReward(tokens, starts, firsts), []
     ended = [[*caption.tolist(), END] for caption in np.split(tokens, starts[1:-1])]
     plain_cider = DictionaryCider([ended[a:b] for a, b in itertools.pairwise(firsts)])
 
     def ours(images: Tensor) -> None:
         features, reward = bench.features[images], cider_reward(cider, images.numpy())
-        copy_weights(player.generator, trainer.generator.parameters())
+        sampler.generator.load_weights(trainer.weights)
         keys = fold_in(trainer.updates, images).to(bench.device)
-        played = player.roll_out(features, weighted_sum([(1, reward)]), keys, _SAMPLES)
-        captions, started = played.captions.cpu(), time.perf_counter()
-        rewards = played.rewards()
-        paying.append(time.perf_counter() - started)
-        credit = advantages("leave_one_out", played, rewards, 0).cpu()
-        trainer.update(features, lesson(None, Samples(captions, credit)), keys)
+        sampled = sampler.roll_out(features, weighted_sum([(1, reward)]), keys, _SAMPLES)
+        captions, started = sampled.captions.cpu(), time.perf_counter()
+        rewards = sampled.rewards()
+        reward_seconds.append(time.perf_counter() - started)
+        weights = advantages("leave_one_out", sampled, rewards, 0).cpu()
+        trainer.update(features, make_train_batch(None, Samples(captions, weights)), keys)
 
     def baseline(images: Tensor) -> None:
         vectors = bench.features[images].vectors
@@ -116,7 +118,9 @@ def policy_step(bench: Bench, size: Size) -> Figures:
     steps = 30 if size.whole else 6
     figures = _race(bench, size, ours, baseline, 32, steps)
     first = _warm_up(size)
-    return figures | {"reward_share": sum(paying[first : first + steps]) / figures["seconds"]}
+    return figures | {
+        "reward_share": sum(reward_seconds[first : first + steps]) / figures["seconds"]
+    }
 
 
 def reward(bench: Bench, size: Size) -> Figures:
@@ -129,10 +133,10 @@ def beam(bench: Bench, size: Size) -> Figures:
     """1,000 images with a beam of 3, in batches of 250."""
     plain = bench.generator(size).eval()
     generator = freeze(bench.generator(size), bench.device, bench.dtype(size))
-    decoder = Decoder(generator, None, Decoding(beam=_BEAM))
+    decoder = Decoder(generator, None, generator.tokenizer, DecodingOptions(beam=_BEAM))
 
     def ours(images: Tensor) -> None:
-        decoder.decode(bench.features[images])
+        decoder.ranked_tokens(bench.features[images])
 
     def baseline(images: Tensor) -> None:
         captioning.beam_search(plain, bench.features[images].vectors, _BEAM)

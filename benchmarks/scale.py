@@ -7,8 +7,9 @@ import numpy as np
 
 from benchmarks.bench import Bench, Size
 from benchmarks.commands import ends_of, rlcap
-from rlcap.data.store import DATASET, write_dataset
+from rlcap.data.store import write_dataset
 from rlcap.storage.folder import Folder
+from rlcap.storage.formats import DATASET
 
 _IMAGES, _HELD_OUT, _WORDS = 123_000, 1000, 9500
 _SHORT_EPOCHS = (

@@ -45,7 +45,7 @@ def share_of_peak(flops: float, elapsed: float, device: torch.device, dtype: tor
 
 def count_flops(work: Work, item: Any = None) -> int:
     """In matrix products and convolutions. CUDA graphs are off, since they would hide theirs."""
-    plainly = patch.object(CudaGraphed, "__call__", lambda self, *tensors: self._function(*tensors))
+    plainly = patch.object(CudaGraphed, "__call__", lambda self, *tensors: self.function(*tensors))
     with plainly, FlopCounterMode(display=False) as counter:
         work(item)
     return counter.get_total_flops()

@@ -12,11 +12,10 @@ from benchmarks.timing import Work, seconds
 from rlcap.config.files import load_config
 from rlcap.distributed.process_group import ProcessGroup
 from rlcap.distributed.startup import ray_session
-from rlcap.rl.losses import Samples
-from rlcap.runtime.rng import fold_in
+from rlcap.distributed.weights import WeightSubscriber, pack
 from rlcap.training.context import RunContext
-from rlcap.training.rollout_worker import RolloutWorker, keyed_images
-from rlcap.training.weights import WeightSubscriber, pack
+from rlcap.training.generator_worker import GeneratorWorker
+from rlcap.training.rollout_worker import RolloutWorker
 
 _REPEATS = 20
 
@@ -27,24 +26,20 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
     `ratio` is the time of a step's work, sampling and learning, over that of its traffic with one
     learner. G is untrained, which a CPU feels in the work but no device in the traffic.
     """
-    job = RunContext(load_config({"data.path": bench.dataset.folder.address}))
-    trainer = job.new_trainer(job.new_generator().to(bench.device))
-    sampler, features = RolloutWorker(job, bench.device), job.features(bench.device)
-    steps = range((job.config.policy.max_lag + 1) // 2)  # that one request samples
-    request, turn = keyed_images(job.batches("policy"), steps), job.config.schedule.turn_batches
-    sampled, images = sampler.sample(**request), torch.tensor(job.batches("policy")[0])
-    samples = Samples(*(torch.tensor(sampled[name][: len(images)]) for name in Samples._fields))
-
-    def learn(_: None) -> None:
-        trainer.update(features[images], job.lesson(images, 0, samples), fold_in(0, images))
-
+    context = RunContext(load_config({"data.path": bench.dataset.folder.address}))
+    learner = GeneratorWorker(context, context.networks.new_generator().to(bench.device))
+    trainer, sampler = learner.trainer, RolloutWorker(context, bench.device)
+    steps = range((context.config.policy.max_lag + 1) // 2)  # that one request samples
+    batches, turn = context.data.batches("policy"), context.config.schedule.turn_batches
+    sampled = sampler.sample(**(request := batches.rollout_request(steps)))
+    first = {name: values[: len(batches[0])] for name, values in sampled.items()}
     figures = {
-        "update_ms": _milliseconds(learn),
+        "update_ms": _milliseconds(lambda _: learner.update(0, first)),
         "sampling_ms": _milliseconds(lambda _: sampler.sample(**request)) / len(steps),
     }
     with ray_session():
         gpus = 0.5 * (bench.device.type == "cuda")
-        peer = ray.remote(_Peer).options(num_gpus=gpus).remote(job.config, bench.device, sampled)
+        peer = ray.remote(_Peer).options(num_gpus=gpus).remote(context, bench.device, sampled)
         for name, model, every in (
             ("generator", trainer.generator, len(steps)),
             ("discriminator", sampler.discriminator, turn),
@@ -52,7 +47,7 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
 
             def publish(_: None, name: str = name, model: torch.nn.Module = model) -> None:
                 ray.get(
-                    peer.follow.remote(name, [ray.put(pack(model.parameters(), 0, trainer.dtype))])
+                    peer.load.remote(name, [ray.put(pack(model.parameters(), 0, trainer.dtype))])
                 )
 
             figures[f"{name}_bytes"] = (
@@ -78,15 +73,15 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
 class _Peer:
     """The other end, with none of an actor's own work."""
 
-    def __init__(self, config: object, device: torch.device, sampled: dict) -> None:
+    def __init__(self, context: RunContext, device: torch.device, sampled: dict) -> None:
         self._sampler, self._device, self._sampled = (
-            RolloutWorker(RunContext(config), device),
+            RolloutWorker(context, device),
             device,
             sampled,
         )
 
-    def follow(self, name: str, published: list[ray.ObjectRef]) -> None:
-        WeightSubscriber(getattr(self._sampler, name)).follow(*published)
+    def load(self, name: str, published: list[ray.ObjectRef]) -> None:
+        WeightSubscriber(getattr(self._sampler, name).parameters()).load(*published)
 
     def sample(self, **request: object) -> dict:
         return self._sampled
@@ -95,9 +90,9 @@ class _Peer:
         _all_reduce(ProcessGroup(name, 1, 2), values, self._device)
 
 
-def _all_reduce(ring: ProcessGroup, values: int, device: torch.device) -> float:
+def _all_reduce(group: ProcessGroup, values: int, device: torch.device) -> float:
     gradient = torch.zeros(values, device=device)
-    return _milliseconds(lambda _: ring.all_reduce(gradient))
+    return _milliseconds(lambda _: group.all_reduce(gradient))
 
 
 def _milliseconds(work: Work) -> float:

@@ -7,6 +7,7 @@ from rlcap.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from rlcap.api.captioner import Captioner
+    from rlcap.api.environment import make_env
     from rlcap.api.evaluation import evaluate
     from rlcap.api.paper_experiment import experiment
     from rlcap.api.preparation import prepare
@@ -20,6 +21,7 @@ __all__ = [
     "UserError",
     "evaluate",
     "experiment",
+    "make_env",
     "prepare",
     "score",
     "search",
@@ -27,11 +29,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that scoring never loads torch and captioning never loads Ray.
-_HOMES = {
+_MODULES = {
     "Captioner": "rlcap.api.captioner",
     "PhotoError": "rlcap.data.photos",
     "evaluate": "rlcap.api.evaluation",
     "experiment": "rlcap.api.paper_experiment",
+    "make_env": "rlcap.api.environment",
     "prepare": "rlcap.api.preparation",
     "score": "rlcap.metrics.scoring",
     "search": "rlcap.api.training",
@@ -40,6 +43,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'rlcap' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)

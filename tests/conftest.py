@@ -72,7 +72,7 @@ def tiny(scene_data):
 def layout(request, monkeypatch):
     """Runs a test on the CPU's layout, and again on the one that GPUs use."""
     if request.param != "tree":
-        monkeypatch.setattr("rlcap.runtime.devices._DROPS_ROWS", set())
+        monkeypatch.setattr("rlcap.runtime.devices._DYNAMIC_SHAPE_DEVICES", set())
 
 
 @pytest.fixture(scope="session")

@@ -4,18 +4,19 @@ import itertools
 
 import torch
 
-from rlcap.data.vocabulary import END, UNKNOWN
-from rlcap.generators.lstm.generator import Generator
+from rlcap.data.vocabulary import END, SPECIAL_WORDS, UNKNOWN, Vocabulary
+from rlcap.generators.lstm.generator import LSTMGenerator
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features
 
 WORDS, LENGTH, VECTOR, GRID = 5, 4, 6, (3, 4)
+VOCABULARY = Vocabulary([*SPECIAL_WORDS, "red", "dog", "runs"], "word")
 
 
 def small_generator(seed=0, heads=2, layers=1):
     torch.manual_seed(seed)
     sizes = {"embedding": 8, "hidden": 12, "layers": layers, "attention_heads": heads}
-    generator = Generator(WORDS, VECTOR, GRID, max_length=LENGTH, dropout=0.5, **sizes)
+    generator = LSTMGenerator(VOCABULARY, VECTOR, GRID, max_length=LENGTH, dropout=0.5, **sizes)
     with torch.no_grad():
         for weights in generator.parameters():
             weights.normal_(std=0.5)  # large enough that the image and the prefix matter
@@ -31,9 +32,9 @@ def small_discriminator(sees_image=True):
 
 
 def random_features(images, seed=0):
-    chance = torch.Generator().manual_seed(seed)
+    rng = torch.Generator().manual_seed(seed)
     shapes = (images, VECTOR), (images, *GRID)
-    return Features(*(torch.randn(shape, generator=chance) for shape in shapes))
+    return Features(*(torch.randn(shape, generator=rng) for shape in shapes))
 
 
 def padded(*captions, length=LENGTH):
@@ -72,10 +73,10 @@ def every_caption(generator, features, image, prefix=()):
         return {prefix: 1.0}
     policy = plain_policy(generator, features, image, prefix).exp().tolist()
     return {
-        caption: policy[token] * chance
+        caption: policy[token] * prob
         for token in range(WORDS)
         if token != UNKNOWN
-        for caption, chance in every_caption(generator, features, image, (*prefix, token)).items()
+        for caption, prob in every_caption(generator, features, image, (*prefix, token)).items()
     }
 
 

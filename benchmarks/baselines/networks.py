@@ -5,44 +5,44 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.data.vocabulary import UNKNOWN
-from rlcap.generators.lstm.generator import Generator
+from rlcap.generators.lstm.generator import LSTMGenerator
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.tokens import token_mask
 
 State = tuple[Tensor, Tensor]
 
 
-def look(generator: Generator, vectors: Tensor) -> tuple[Tensor, State]:
+def embed_images(generator: LSTMGenerator, vectors: Tensor) -> tuple[Tensor, State]:
     """What joins each row's inputs, and its first state."""
-    pictures = generator.image(vectors).tanh()
-    hidden, cell = generator.start(pictures).tanh().chunk(2, dim=1)
-    return pictures, (hidden.contiguous(), cell.contiguous())
+    embedded = generator.image(vectors).tanh()
+    hidden, cell = generator.start(embedded).tanh().chunk(2, dim=1)
+    return embedded, (hidden.contiguous(), cell.contiguous())
 
 
 def step(
-    generator: Generator, pictures: Tensor, tokens: Tensor, state: State, policy: bool = True
+    generator: LSTMGenerator, embedded: Tensor, tokens: Tensor, state: State, policy: bool = True
 ) -> tuple[Tensor, State]:
     """The log-probabilities [R, V] after one more token. The policy never writes `UNKNOWN`."""
-    inputs = _inputs(generator, pictures, tokens)
+    inputs = _inputs(generator, embedded, tokens)
     state = torch.lstm_cell(inputs, state, *generator.lstm.all_weights[0])
     return _logprobs(generator, state[0], policy), state
 
 
 def replay(
-    generator: Generator, pictures: Tensor, tokens: Tensor, state: State
+    generator: LSTMGenerator, embedded: Tensor, tokens: Tensor, state: State
 ) -> tuple[Tensor, State]:
     """The policy's log-probabilities [T, R, V] after each of `tokens` [R, T]."""
-    inputs = _inputs(generator, pictures, tokens.T)
+    inputs = _inputs(generator, embedded, tokens.T)
     outputs, (hidden, cell) = generator.lstm(inputs, (state[0][None], state[1][None]))
     return _logprobs(generator, outputs, policy=True), (hidden[0], cell[0])
 
 
-def _inputs(generator: Generator, pictures: Tensor, tokens: Tensor) -> Tensor:
+def _inputs(generator: LSTMGenerator, embedded: Tensor, tokens: Tensor) -> Tensor:
     words = generator.embedding(tokens) * generator.embedding.embedding_dim**0.5 / 2
-    return F.dropout(words + pictures, generator.dropout.p, generator.training)
+    return F.dropout(words + embedded, generator.dropout.p, generator.training)
 
 
-def _logprobs(generator: Generator, outputs: Tensor, policy: bool) -> Tensor:
+def _logprobs(generator: LSTMGenerator, outputs: Tensor, policy: bool) -> Tensor:
     summary = generator.readout(F.dropout(outputs, generator.dropout.p, generator.training))
     bias = generator.word_bias
     if policy:
@@ -50,15 +50,15 @@ def _logprobs(generator: Generator, outputs: Tensor, policy: bool) -> Tensor:
     return F.linear(summary, generator.embedding.weight, bias).log_softmax(dim=-1)
 
 
-def judge(discriminator: Discriminator, captions: Tensor) -> Tensor:
+def discriminate(discriminator: Discriminator, captions: Tensor) -> Tensor:
     """A text-only D's probability for each caption, with a convolution for each width."""
-    words, peaks = discriminator.embedding(captions).mT, []  # [R, E, T]
-    real = token_mask(captions)[:, None]
+    words, maxima = discriminator.embedding(captions).mT, []  # [R, E, T]
+    mask = token_mask(captions)[:, None]
     for width, bank in zip(discriminator.widths, discriminator.filters, strict=True):
         kernel = bank.weight.view(len(bank.weight), width, -1).mT
         responses = F.conv1d(F.pad(words, (width - 1, 0)), kernel, bank.bias)
-        peaks.append((responses.relu() * real).amax(dim=2))
-    pooled = torch.cat(peaks, dim=1)
+        maxima.append((responses.relu() * mask).amax(dim=2))
+    pooled = torch.cat(maxima, dim=1)
     change, gate = discriminator.highway(pooled).chunk(2, dim=1)
     mixed = gate.sigmoid() * change.relu() + (1 - gate.sigmoid()) * pooled
     return discriminator.wording(mixed)[:, 0].sigmoid()

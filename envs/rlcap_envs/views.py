@@ -18,6 +18,8 @@ class CaptionVectorEnv(gym.vector.VectorEnv):
     An observation has the `image`'s features, the `tokens` so far, padded with the end token, and
     their `length`. The length limit terminates an episode: it is a rule of the task, and nothing
     follows it to bootstrap from. A finished episode starts again on its next step.
+
+    `tokenizer` is only kept, for callers that want to turn tokens into text.
     """
 
     metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -30,8 +32,9 @@ class CaptionVectorEnv(gym.vector.VectorEnv):
         vocabulary_size: int,
         max_length: int = 20,
         end_token: int = 0,
+        tokenizer: Any = None,
     ) -> None:
-        self.num_envs, self.features = num_envs, features
+        self.num_envs, self.features, self.tokenizer = num_envs, features, tokenizer
         self.episodes = CaptionEpisodes(
             torch.zeros(num_envs, dtype=torch.long), reward, max_length, end_token
         )
@@ -86,7 +89,7 @@ class CaptionEnv(gym.Env):
         self._batch = CaptionVectorEnv(1, *args, **kwargs)
         self.observation_space = self._batch.single_observation_space
         self.action_space = self._batch.single_action_space
-        self._running = False
+        self.tokenizer, self._running = self._batch.tokenizer, False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

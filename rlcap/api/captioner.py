@@ -10,7 +10,9 @@ from PIL import Image
 from rlcap.data.photos import PhotoError, load_batches
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.saved import SavedModel
+from rlcap.models.batch_encoding import encode_batch
 from rlcap.models.encoder import Encoder
+from rlcap.models.features import Features
 from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
@@ -21,8 +23,8 @@ PhotoInputs = PhotoInput | Iterable[PhotoInput]
 
 class Captioner:
     def __init__(self, model: SavedModel, device: torch.device) -> None:
-        self._model = model
-        self._networks = model.frozen(device)
+        self._model, self._device = model, device
+        self._networks = model.frozen_generator(device), model.frozen_discriminator(device)
         self._encoder = Encoder(model.encoder, device)
 
     @classmethod
@@ -35,16 +37,16 @@ class Captioner:
     ) -> list[str]:
         """One caption for each path, PIL image or array. A broken photo raises `PhotoError`.
 
-        `decoding` changes the model's own way to decode: see `rlcap.generators.decoding.Decoding`.
+        `decoding` overrides the model's decoding options, as in docs/decoding.md.
         """
-        return [own[0] for own in self.alternatives(images, 1, batch_size, beam=beam, **decoding)]
+        return [best for (best,) in self.alternatives(images, 1, batch_size, beam=beam, **decoding)]
 
     def alternatives(
         self, images: PhotoInputs, count: int, batch_size: int = 32, **decoding: Any
     ) -> list[list[str]]:
         """Up to `count` distinct captions for each image, the best first."""
         captions = []
-        for _, outcome in self._describe(images, batch_size, count=count, **decoding):
+        for _, outcome in self._caption_all(images, batch_size, count=count, **decoding):
             if isinstance(outcome, PhotoError):
                 raise outcome
             captions.append(outcome)
@@ -59,15 +61,16 @@ class Captioner:
         """
         return (
             (image, each)
-            for image, outcome in self._describe(images, batch_size, beam=beam, **decoding)
+            for image, outcome in self._caption_all(images, batch_size, beam=beam, **decoding)
             for each in ([outcome] if isinstance(outcome, PhotoError) else outcome)
         )
 
-    def _describe(
+    def _caption_all(
         self, images: PhotoInputs, batch_size: int, **decoding: Any
     ) -> Iterator[tuple[Any, list[str] | PhotoError]]:
-        """Refuses wrong options at once, and does the work as it is asked for."""
-        decoder = Decoder(*self._networks, self._model.decoding.changed(**decoding))
+        """Checks the options now, and captions lazily."""
+        options = self._model.decoding.updated(**decoding)
+        decoder = Decoder(*self._networks, self._model.vocabulary, options)
         if batch_size < 1:
             raise UserError("batch_size must be at least 1.")
         single = np.ndim(images) < 4 if isinstance(images, np.ndarray) else False
@@ -75,14 +78,17 @@ class Captioner:
         if single or isinstance(images, str) or not isinstance(images, Iterable):
             photos = [images]
         batches = load_batches(photos, self._encoder.size, batch_size)
-        return (pair for batch in batches for pair in self._describe_batch(decoder, batch))
+        return (pair for batch in batches for pair in self._caption_batch(decoder, batch))
 
-    def _describe_batch(
+    def _caption_batch(
         self, decoder: Decoder, batch: list[tuple[Any, np.ndarray | PhotoError]]
     ) -> Iterator[tuple[Any, list[str] | PhotoError]]:
-        found = []
-        if readable := [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]:
-            found = decoder.decode(self._encoder(torch.from_numpy(np.stack(readable))))
-        captions = map(self._model.vocabulary.decode, found)
-        for image, pixels in batch:
-            yield image, pixels if isinstance(pixels, PhotoError) else next(captions)
+        images, loaded = zip(*batch, strict=True)
+        (errors, arrays), captions = encode_batch(self._encoder, loaded), []
+        if arrays:
+            captions = decoder.caption(
+                Features(*(torch.tensor(x).to(self._device) for x in arrays))
+            )
+        remaining = iter(captions)
+        for image, error in zip(images, errors, strict=True):
+            yield image, error or next(remaining)

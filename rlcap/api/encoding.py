@@ -3,26 +3,12 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from rlcap.data.feature_cache import FeatureCache
 from rlcap.data.photos import PhotoError, load_batches, load_photo
 from rlcap.data.records import CaptionedPhoto
+from rlcap.models.batch_encoding import BATCH_SIZE, Encoded, encode_batch
 from rlcap.runtime.console import progress_bar, say
-
-if TYPE_CHECKING:
-    from rlcap.models.encoder import Encoder
-
-BATCH_SIZE = {"cpu": 16, "cuda": 128}
-
-
-class Encoded(NamedTuple):
-    errors: list[PhotoError | None]
-    """For each photo of a batch."""
-    features: tuple[np.ndarray, np.ndarray] | None
-    """The vectors and grids of those without one."""
 
 
 def encode_new(
@@ -30,7 +16,7 @@ def encode_new(
 ) -> Iterator[tuple[str, PhotoError]]:
     """Encodes the photos that the cache lacks. Yields the digest and error of each broken one."""
     paths = {photo.digest: photo.path for photo in photos if photo.digest not in cache}
-    # Broken photos are tried again on every run, and are no reason to load the encoder.
+    # Every run tries the broken photos again. The encoder is loaded only if some photo opens.
     for digest, path in list(paths.items()):
         try:
             load_photo(path, size=1)
@@ -53,11 +39,11 @@ def _encode(
         batches = encode_on_cluster(list(digests), name, address)
     else:
         batches = _encode_here(list(digests), name)
-    waiting = iter(digests.values())
+    remaining = iter(digests.values())
     with progress_bar() as bar, closing(batches):
         task = bar.add_task("Encoding photos", total=len(digests))
         for errors, features in batches:
-            outcomes = [(next(waiting), error) for error in errors]
+            outcomes = [(next(remaining), error) for error in errors]
             if features:
                 cache.add([digest for digest, error in outcomes if not error], *features)
             yield from ((digest, error) for digest, error in outcomes if error)
@@ -73,13 +59,3 @@ def _encode_here(paths: Sequence[Path], name: str) -> Generator[Encoded, None, N
     say(f"Encoding {len(paths):,} photos with {encoder.name} on {encoder.device}")
     for batch in load_batches(paths, encoder.size, BATCH_SIZE[encoder.device.type]):
         yield encode_batch(encoder, [outcome for _, outcome in batch])
-
-
-def encode_batch(encoder: "Encoder", loaded: Sequence[np.ndarray | PhotoError]) -> Encoded:
-    import torch
-
-    errors = [each if isinstance(each, PhotoError) else None for each in loaded]
-    if not (pixels := [each for each in loaded if isinstance(each, np.ndarray)]):
-        return Encoded(errors, None)
-    vectors, grids = encoder(torch.from_numpy(np.stack(pixels)))
-    return Encoded(errors, (vectors.cpu().numpy(), grids.cpu().numpy()))

@@ -25,16 +25,16 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns the scores, and writes the captions to `results` in COCO's result format.
 
-    `decoding` changes the model's own way to decode: see `rlcap.generators.decoding.Decoding`.
+    `decoding` overrides the model's decoding options, as in docs/decoding.md.
     """
     saved, dataset, device = SavedModel.load(Folder.at(model)), Dataset(data), default_device()
     saved.check_encoder(dataset.encoder, dataset.folder)
-    rows, options = dataset.rows(split), saved.decoding.changed(beam=beam, count=1, **decoding)
-    decoder = Decoder(*saved.frozen(device), options)
+    rows, options = dataset.rows(split), saved.decoding.updated(beam=beam, count=1, **decoding)
+    networks = saved.frozen_generator(device), saved.frozen_discriminator(device)
+    decoder = Decoder(*networks, saved.vocabulary, options)
     features = StoredFeatures(dataset.vectors, dataset.grids, device)
     ids = dataset.column("id", rows)
-    texts = saved.vocabulary.decode([own[0] for own in decoder.decode_stored(features, rows)])
-    captions = dict(zip(ids, texts, strict=True))
+    captions = dict(zip(ids, decoder.caption_stored(features, rows), strict=True))
     if results is not None:
         _write_results(Path(results), captions)
     references = dict(zip(ids, dataset.column("references", rows), strict=True))

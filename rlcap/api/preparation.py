@@ -17,7 +17,7 @@ from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.drawn import draw_scenes
 from rlcap.data.sources.reading import Source, read_source
 from rlcap.data.splits import assign_splits, leaks, take_subset
-from rlcap.data.store import DATASET, SPLITS, TABLE, Dataset, write_dataset
+from rlcap.data.store import SPLITS, TABLE, Dataset, write_dataset
 from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
 from rlcap.data.units import check_unit
@@ -25,6 +25,7 @@ from rlcap.models.encoder_names import encoder_name
 from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
+from rlcap.storage.formats import DATASET
 
 NAMES = ("scenes", *ARCHIVES)
 

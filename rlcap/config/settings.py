@@ -70,7 +70,7 @@ class Generator(Section):
     layers: PositiveInt = 1
     """Layers of the LSTM."""
     dropout: float = Field(default=0.25, ge=0, lt=1)
-    """Bundle of units dropped in training."""
+    """Share of units dropped in training."""
     attention_heads: NonNegativeInt = 4
     """Heads that attend over the image's grid. With 0, G sees only the image's vector."""
     max_length: int = Field(default=20, ge=2, le=512)
@@ -91,7 +91,7 @@ class Discriminator(Section):
     )
     """Number of filters for each window width."""
     dropout: float = Field(default=0.25, ge=0, lt=1)
-    """Bundle of units dropped in training."""
+    """Share of units dropped in training."""
     sees_image: bool = True
     """Whether D also judges the match with the image, learning from mismatched pairs."""
     learning_rate: PositiveFloat = 2e-3

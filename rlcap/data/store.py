@@ -13,9 +13,9 @@ import pyarrow as pa
 from rlcap.data.tokenizer import Unit, tokenize
 from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, vocabulary_size
 from rlcap.runtime.errors import UserError
-from rlcap.storage.folder import Folder, Kind, PathLike
+from rlcap.storage.folder import Folder, PathLike
+from rlcap.storage.formats import DATASET
 
-DATASET = Kind("dataset", version=1)
 TABLE = "dataset.arrow"
 SPLITS = ("train", "val", "test", "unused")
 

@@ -1,4 +1,4 @@
-"""Encoding on a cluster's GPUs, or else its CPUs. Photos travel with the tasks."""
+"""Encodes photos on a cluster's GPUs, or else its CPUs. Each task is sent its photos' bytes."""
 
 import io
 from collections import deque
@@ -8,23 +8,23 @@ from pathlib import Path
 
 import ray
 
-from rlcap.api.encoding import BATCH_SIZE, Encoded, encode_batch
 from rlcap.data.photos import load_batches
 from rlcap.distributed.failures import translated_errors
 from rlcap.distributed.resources import actor_device, cluster_nodes
 from rlcap.distributed.startup import ray_session
+from rlcap.models.batch_encoding import BATCH_SIZE, Encoded, encode_batch
 from rlcap.models.encoder import Encoder
 from rlcap.runtime.console import say
 from rlcap.runtime.devices import configure_process
 
 _CPUS = 4  # of a task, which decodes its photos too
-_MOST_IN_FLIGHT = 64  # batches
+_MAX_IN_FLIGHT = 64  # batches
 
 
 def encode_on_cluster(
     paths: Sequence[Path], name: str, address: str
 ) -> Generator[Encoded, None, None]:
-    """Batches in order. Ray repeats a task whose node is lost."""
+    """Yields the batches in order. Ray repeats a task whose node is lost."""
     with ray_session(address), translated_errors():
         nodes = [node for node in cluster_nodes() if node.cpus]
         gpus = int(any(node.gpus for node in nodes))
@@ -32,16 +32,17 @@ def encode_on_cluster(
         cpus = max(1, int(min(_CPUS, *(node.cpus / (node.gpus or 1) for node in nodes))))
         workers = int(sum(node.gpus or node.cpus // cpus for node in nodes))
         # By default a worker with a GPU ends after one task, and would load the encoder for each.
-        # These are kept, but not for a trial's actor, which could no longer choose its card.
-        apart = {"env_vars": {"RLCAP_ENCODING": "1"}}
-        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, runtime_env=apart)(_encode)
+        # These workers stay alive. Their own runtime_env keeps Ray from reusing one as a trial's
+        # actor, which could then no longer choose its GPU.
+        separate = {"env_vars": {"RLCAP_ENCODING": "1"}}
+        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, runtime_env=separate)(_encode)
         kind, size = ("GPUs", BATCH_SIZE["cuda"]) if gpus else ("workers", BATCH_SIZE["cpu"])
         say(f"Encoding {len(paths):,} photos with {name} on up to {workers} {kind}")
         pending = deque[ray.ObjectRef]()
         for start in range(0, len(paths), size):
             files = [path.read_bytes() for path in paths[start : start + size]]
             pending.append(task.remote(name, files, cpus))
-            if len(pending) > min(2 * workers, _MOST_IN_FLIGHT):
+            if len(pending) > min(2 * workers, _MAX_IN_FLIGHT):
                 yield ray.get(pending.popleft())
         yield from map(ray.get, pending)
 

@@ -1,4 +1,4 @@
-"""What can go wrong in training, and whether to go on from the last checkpoint."""
+"""Sorts training's errors into those that a restart can fix and those that the user must fix."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,16 +8,16 @@ from ray import exceptions
 from rlcap.runtime.devices import is_out_of_memory
 from rlcap.runtime.errors import UserError
 
-_TRIES = 5  # at one epoch
+_MAX_FAILURES = 5  # in one epoch
 
 
 class WorkerLost(Exception):
-    """An actor or a node is gone, through no fault of the run's."""
+    """An actor or a node has died. Training can restart from the last checkpoint."""
 
 
 @contextmanager
 def translated_errors() -> Iterator[None]:
-    """Raises `WorkerLost` or a `UserError` in place of what Ray and torch raise, where one fits."""
+    """Turns errors of Ray and torch into `WorkerLost` or `UserError`, where one of them fits."""
     try:
         yield
     except Exception as error:
@@ -41,16 +41,16 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 class RetryBudget:
-    """Any number of losses is borne, as long as the run gets on between them."""
+    """Retry after an actor dies. Give up after five failures in one epoch."""
 
     def __init__(self) -> None:
-        self._epochs, self._losses = -1, 0
+        self._epochs, self._failures = -1, 0
 
-    def bear(self, epochs: int) -> None:
-        """Counts a loss that came after so many epochs."""
-        self._epochs, self._losses = epochs, self._losses + 1 if epochs == self._epochs else 1
-        if self._losses == _TRIES:
+    def record_failure(self, finished_epochs: int) -> None:
+        self._failures = self._failures + 1 if finished_epochs == self._epochs else 1
+        self._epochs = finished_epochs
+        if self._failures == _MAX_FAILURES:
             raise UserError(
-                f"An actor was lost {_TRIES} times in epoch {epochs + 1}. The system may be ending "
-                "it for lack of memory. Repeat the command to go on."
+                f"An actor was lost {_MAX_FAILURES} times in epoch {finished_epochs + 1}. The "
+                "system may be killing it for lack of memory. Repeat the command to resume."
             )

@@ -1,118 +1,108 @@
-"""G's trainer as RLlib's learner, and the learners that divide each batch among them."""
+"""G's learners. One runs in the Algorithm's process, and any others are actors."""
 
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 import ray
-import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from rlcap.distributed import ray_internals
 from rlcap.distributed.failures import WorkerLost
 from rlcap.distributed.process_group import ProcessGroup
 from rlcap.distributed.resources import ResourcePlan
-from rlcap.rl.losses import Samples, TrainBatch
+from rlcap.distributed.weights import PackedWeights, pack
 from rlcap.runtime.devices import configure_process
-from rlcap.runtime.rng import fold_in, make_key
-from rlcap.training.context import RunContext
+from rlcap.training.generator_worker import GeneratorWorker, Shard
 from rlcap.training.prefetch import Arrays
 
 
 class GeneratorModule(TorchRLModule):
     def setup(self) -> None:
-        self.job = RunContext(self.model_config["settings"])
-        self.generator = self.job.new_generator()
+        self.generator = self.model_config["context"].networks.new_generator()
 
 
 class GeneratorLearner(TorchLearner):
-    # The trainer takes an update whole, which a GPU replays with no pause for RLlib's hooks.
+    """A `GeneratorWorker` as RLlib's learner."""
+
+    # RLlib's loss and gradient hooks are not used, so that a GPU can run an update as one graph.
     compute_loss_for_module = None
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        module = self.module[module_id]
-        self._job, self.trainer = module.job, module.job.new_trainer(module.generator)
-        self._features = self._job.features(self.device)
-        self._batches = {stage: self._job.batches(stage) for stage in ("likelihood", "policy")}
-        self._ring: ProcessGroup | None = None
+        self.worker = GeneratorWorker(self.config.context, self.module[module_id].generator)
+        self.trainer = trainer = self.worker.trainer
         self.register_optimizer(
-            module_id=module_id, optimizer=self.trainer.optimizer, params=list(module.parameters())
+            module_id=module_id, optimizer=trainer.optimizer, params=list(trainer.weights.values())
         )
 
-    def update(self, step: int, sampled: Arrays | None = None) -> Tensor:  # type: ignore[override]
-        """Learns a step's batch, by likelihood or from its samples. Returns the loss.
+    def update(self, step: int, rollouts: Arrays | None = None) -> Tensor:  # type: ignore[override]
+        return self.worker.update(step, rollouts)
 
-        Tokens are weighted for the whole batch, so the learners' gradients add up to its gradient.
-        """
-        batches = self._batches["policy" if sampled else "likelihood"]
-        samples = Samples(*(torch.tensor(sampled[n]) for n in Samples._fields)) if sampled else None
-        images, key = torch.tensor(batches[step]), batches.key(step)
-        parts = [images, *self._job.lesson(images, key, samples)]
-        if ring := self._ring:
-            parts = [part.tensor_split(ring.size)[ring.rank] for part in parts]
-        images, lesson = parts[0], TrainBatch(*parts[1:])
-        features, keys = self._features[images], fold_in(make_key(key, "dropout"), images)
-        policy = self._job.config.policy
-        for number in range(policy.passes if sampled and policy.estimator == "ppo" else 1):
-            loss = self.trainer.update(features, lesson, keys, number > 0, ring and ring.all_reduce)
-        return loss
-
-    def join(self, name: str, rank: int, size: int) -> None:
-        self._ring = ProcessGroup(name, rank, size)
+    def join(self, name: str, rank: int, world_size: int) -> None:
+        self._group = ProcessGroup(name, rank, world_size)
+        self.worker.shard = Shard(rank, world_size, self._group.all_reduce)
 
 
 class RemoteLearner(GeneratorLearner):
-    """An actor that makes the same updates as the algorithm's own learner."""
+    """An actor that trains on its shard of each batch, and makes the same update as the others."""
 
-    def catch_up(self, state: dict[str, Any], threads: int) -> None:
+    def synchronize(self, state: dict[str, Any], threads: int) -> None:
         self.trainer.set_state(state)
         configure_process(threads)
 
-    def follow(self, step: int, sampled: Arrays | None) -> None:
+    def update_or_leave(self, step: int, rollouts: Arrays | None) -> None:
+        """If the update fails, the other learners must not wait for this one's gradient."""
         try:
-            self.update(step, sampled)
+            self.update(step, rollouts)
         except BaseException:
-            assert self._ring
-            self._ring.leave()
+            self._group.leave()
             raise
 
     def __repr__(self) -> str:
-        return "further learner"  # its name in Ray's dashboard
+        return "remote learner"  # its name in Ray's dashboard
 
 
-class Learners:
-    """The algorithm's own learner, whose state is the run's, and any further ones."""
+class LearnerGroup:
+    """All of a run's learners. The local one's state is what the run saves and publishes."""
 
-    def __init__(self, own: GeneratorLearner, plan: ResourcePlan) -> None:
-        self._own, self._joined = own, False
-        self.further = [
+    def __init__(self, local: GeneratorLearner, plan: ResourcePlan) -> None:
+        self._local, self.trainer, self._joined = local, local.trainer, False
+        self.remote = [
             ray.remote(RemoteLearner)
-            .options(**plan.placement(bundle))
-            .remote(config=own.config, module_spec=own._module_spec)
-            for bundle in plan.further_bundles()
+            .options(**plan.actor_options(index))
+            .remote(config=local.config, module_spec=ray_internals.module_spec(local))
+            for index in plan.remote_learner_bundles()
         ]
 
-    def synchronise(self, threads: int) -> None:
-        """Before an epoch's updates, since only the own learner is restarted or restored."""
-        if not self.further:
+    def pack(self, weights: Mapping[str, Tensor], version: int = 0) -> PackedWeights:
+        """G's trainable weights, taken from `weights`, in the form that rollout actors load."""
+        return pack((weights[name] for name in self.trainer.weights), version, self.trainer.dtype)
+
+    def synchronize(self, threads: int) -> None:
+        """Copies the local learner's state to the others, since only it is restored or reset."""
+        if not self.remote:
             return
         if not self._joined:
-            ray.get([learner.build.remote() for learner in self.further])
-            name, size = uuid.uuid4().hex, 1 + len(self.further)
-            joins = [each.join.remote(name, n, size) for n, each in enumerate(self.further, 1)]
-            self._own.join(name, 0, size)
+            ray.get([learner.build.remote() for learner in self.remote])
+            name, size = uuid.uuid4().hex, 1 + len(self.remote)
+            joins = [each.join.remote(name, n, size) for n, each in enumerate(self.remote, 1)]
+            self._local.join(name, 0, size)
             self._joined = bool(ray.get(joins))
-        state = ray.put(self._own.trainer.get_state())
-        ray.get([learner.catch_up.remote(state, threads) for learner in self.further])
+        state = ray.put(self.trainer.get_state())
+        ray.get([learner.synchronize.remote(state, threads) for learner in self.remote])
 
-    def update(self, step: int, sampled: Arrays | None = None) -> Tensor:
-        following = [learner.follow.remote(step, sampled) for learner in self.further]
+    def update(self, step: int, rollouts: Arrays | None = None) -> Tensor:
+        others = [learner.update_or_leave.remote(step, rollouts) for learner in self.remote]
         try:
-            return self._own.update(step, sampled)
+            return self._local.update(step, rollouts)
         except WorkerLost:
-            ray.get(ray.wait(following, timeout=5)[0])  # a learner that failed has a better reason
+            ray.get(
+                ray.wait(others, timeout=5)[0]
+            )  # raises that learner's own error, if it has one
             raise
 
     def stop(self) -> None:
-        for learner in self.further:
+        for learner in self.remote:
             ray.kill(learner)

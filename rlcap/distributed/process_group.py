@@ -1,6 +1,6 @@
-"""Sums over a run's learners, by Gloo's ring.
+"""All-reduce among a run's learners, over Gloo.
 
-torch's and RLlib's own rendezvous listens on every interface, so this one goes through Ray.
+They find each other through Ray, since torch's and RLlib's rendezvous listen on every interface.
 """
 
 import time
@@ -8,29 +8,29 @@ from datetime import timedelta
 
 import ray
 import torch.distributed as dist
-from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 from torch import Tensor
 
+from rlcap.distributed import ray_internals
 from rlcap.distributed.failures import WorkerLost
+from rlcap.runtime.torch_internals import gloo_options
 
-_MEETING_SECONDS = 60
-_SILENCE = timedelta(minutes=30)  # longer than any step; a peer that is killed is noticed at once
+_RENDEZVOUS_SECONDS = 60
+_TIMEOUT = timedelta(minutes=30)  # longer than any step; a killed peer is noticed at once
 
 
 class ProcessGroup:
-    """Made with one `name` by every learner at once."""
+    """All learners create it at the same time, with the same `name`."""
 
-    def __init__(self, name: str, rank: int, size: int) -> None:
-        self.rank, self.size, self._store = rank, size, _RayStore(name)
-        options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
-        options._devices = [dist.ProcessGroupGloo.create_device(ray.util.get_node_ip_address())]
-        options._timeout = _SILENCE
+    def __init__(self, name: str, rank: int, world_size: int) -> None:
+        self._store = _RayStore(name)
+        options = gloo_options(ray.util.get_node_ip_address(), _TIMEOUT)
         try:
-            self._group = dist.ProcessGroupGloo(self._store, rank, size, options)
+            self._group = dist.ProcessGroupGloo(self._store, rank, world_size, options)
         except RuntimeError as error:
             raise WorkerLost from error
 
     def all_reduce(self, values: Tensor) -> None:
+        """Replaces `values` with their sum over the learners."""
         try:
             self._group.allreduce([values]).wait()  # type: ignore[attr-defined]
         except RuntimeError as error:
@@ -42,17 +42,19 @@ class ProcessGroup:
 
 
 class _RayStore(dist.Store):
+    """torch's key-value store for the rendezvous, kept in Ray's head."""
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self._name = name
 
     def set(self, key: str, value: str) -> None:
-        _internal_kv_put(f"{self._name}/{key}", value)
+        ray_internals.kv_put(f"{self._name}/{key}", value)
 
     def get(self, key: str) -> bytes:
-        end = time.monotonic() + _MEETING_SECONDS
-        while (value := _internal_kv_get(f"{self._name}/{key}")) is None:
-            if time.monotonic() > end:
+        deadline = time.monotonic() + _RENDEZVOUS_SECONDS
+        while (value := ray_internals.kv_get(f"{self._name}/{key}")) is None:
+            if time.monotonic() > deadline:
                 raise WorkerLost
             time.sleep(0.02)
         return value

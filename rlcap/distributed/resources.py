@@ -8,58 +8,58 @@ from typing import NamedTuple
 import ray
 import torch
 import yaml
-from ray._private import worker
 
 from rlcap.config.settings import Resources
+from rlcap.distributed import ray_internals
 from rlcap.runtime.errors import UserError
 
-_MOST_CPUS = 16  # by default; matrices this small gain nothing from more threads
+_MAX_DEFAULT_CPUS = 16  # matrices this small gain nothing from more threads
 _TRIAL_MEMORY = 3e9  # bytes, for its three processes with torch in each
 
 
 class Bundle(NamedTuple):
-    """What one actor reserves, and the threads it runs: also on the cores of those that wait."""
+    """What one actor reserves. Its threads may also use the cores of actors that are waiting."""
 
     cpus: float
     gpus: float
     threads: int
 
-    def bundle(self) -> dict[str, float]:
+    def resources(self) -> dict[str, float]:
         return {"CPU": self.cpus, "GPU": self.gpus}
 
 
 class ResourcePlan(NamedTuple):
     learner: Bundle
-    further_learners: Bundle
+    remote_learners: Bundle
     rollouts: Bundle
     discriminator: Bundle
     learners: int
     rollout_actors: int
 
-    def shares(self) -> list[Bundle]:
-        """In RLlib's order of bundles, with those of rlcap's own actors appended."""
-        further = [self.further_learners] * (self.learners - 1)
-        return [self.learner, *[self.rollouts] * self.rollout_actors, *further, self.discriminator]
+    def bundles(self) -> list[Bundle]:
+        """RLlib's actors come first, in its order, and then the actors that rlcap starts itself."""
+        remote = [self.remote_learners] * (self.learners - 1)
+        return [self.learner, *[self.rollouts] * self.rollout_actors, *remote, self.discriminator]
 
-    def further_bundles(self) -> range:
+    def remote_learner_bundles(self) -> range:
         return range(1 + self.rollout_actors, self.rollout_actors + self.learners)
 
-    def placement(self, bundle: int) -> dict[str, float]:
-        """The options of an actor that takes one of the shares."""
-        shares, in_trial = self.shares(), ray.util.get_current_placement_group() is not None
-        share = shares[bundle]
+    def actor_options(self, index: int) -> dict[str, float]:
+        """Ray's options for the actor that takes the bundle at `index`."""
+        bundles, in_trial = self.bundles(), ray.util.get_current_placement_group() is not None
+        bundle = bundles[index]
         return {
-            "num_cpus": share.cpus,
-            "num_gpus": share.gpus,
-            "placement_group_bundle_index": bundle % len(shares) if in_trial else -1,
+            "num_cpus": bundle.cpus,
+            "num_gpus": bundle.gpus,
+            "placement_group_bundle_index": index % len(bundles) if in_trial else -1,
         }
 
-    def side_by_side(self) -> "ResourcePlan":
-        """With threads for actors that work at once. D's short turns share the rollouts' cores."""
-        every = self.discriminator.threads
-        others = max(1, every // 2)
+    def concurrent(self) -> "ResourcePlan":
+        """The thread counts when all actors work at once. D shares the rollout actors' cores."""
+        all_threads = self.discriminator.threads
+        others = max(1, all_threads // 2)
         return self._replace(
-            learner=self.learner._replace(threads=max(1, (every - others) // self.learners)),
+            learner=self.learner._replace(threads=max(1, (all_threads - others) // self.learners)),
             rollouts=self.rollouts._replace(threads=max(1, others // self.rollout_actors)),
             discriminator=self.discriminator._replace(threads=others),
         )
@@ -74,7 +74,7 @@ class Node(NamedTuple):
 def cluster_nodes() -> list[Node]:
     """The nodes that Ray has or, on an autoscaling cluster, can have."""
     running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    joined = not worker._global_node.head
+    joined = not ray_internals.started_ray_here()
     # A launcher file for a lab's own machines declares no resources for them.
     views = (
         [Node(n.get("CPU", 0), n.get("GPU", 0), n.get("memory") or math.inf) for n in view]
@@ -110,28 +110,28 @@ def plan_resources(request: Resources, nodes: Sequence[Node], trials: int = 1) -
 
     actors, learners = request.rollout_actors, request.learners
     if gpus <= 1:
-        cards = gpus / 2 / learners, gpus / 2 / learners, gpus / 4 / actors, gpus / 4
+        gpu_parts = gpus / 2 / learners, gpus / 2 / learners, gpus / 4 / actors, gpus / 4
     elif gpus > learners:  # the first learner shares its card with D
-        cards = 0.5, 1, 1 / math.ceil(actors / (gpus - learners)), 0.5
+        gpu_parts = 0.5, 1, 1 / math.ceil(actors / (gpus - learners)), 0.5
     else:
         raise UserError(
             f"{learners} learners with a card each, and the rollout actors, need {learners + 1} "
             "GPUs. Raise resources.gpus, or lower resources.learners."
         )
-    every = int(min(cpus, max(node.cpus for node in nodes)))
-    cores = cpus / 2 / learners, cpus / 2 / learners, cpus / 4 / actors, cpus / 4
-    threads = (max(1, every // count) for count in (learners, learners, actors, 1))
-    first, further, rollouts, judge = map(
-        Bundle, map(_round_down, cores), map(_round_down, cards), threads
+    all_threads = int(min(cpus, max(node.cpus for node in nodes)))
+    cpu_parts = cpus / 2 / learners, cpus / 2 / learners, cpus / 4 / actors, cpus / 4
+    threads = (max(1, all_threads // count) for count in (learners, learners, actors, 1))
+    first, remote, rollouts, discriminator = map(
+        Bundle, map(_round_down, cpu_parts), map(_round_down, gpu_parts), threads
     )
-    plan = ResourcePlan(first, further, rollouts, judge, learners, actors)
+    plan = ResourcePlan(first, remote, rollouts, discriminator, learners, actors)
     _check_fit(plan, nodes)
     return plan
 
 
 def trials_at_once(plan: ResourcePlan, nodes: Sequence[Node]) -> int:
     """How many trials the nodes have the CPUs and GPUs for."""
-    cpus, gpus, _ = map(sum, zip(*plan.shares(), strict=True))
+    cpus, gpus, _ = map(sum, zip(*plan.bundles(), strict=True))
     fit = sum(node.cpus for node in nodes) / cpus
     if gpus:
         fit = min(fit, sum(node.gpus for node in nodes) / gpus)
@@ -144,7 +144,7 @@ def actor_device() -> torch.device:
 
 
 def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int) -> int:
-    """An equal part of the CPUs for each trial that can run at once, and no more than a node's."""
+    """An equal part of the CPUs for each concurrent trial, up to one node's CPUs."""
     usable = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
     if not usable:
         return 1
@@ -152,7 +152,7 @@ def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int) -> int:
     equal = sum(node.cpus for node in usable) // at_once
     # Enough CPUs that Ray starts no more trials on a node than its memory holds.
     for_memory = max(math.ceil(node.cpus * _TRIAL_MEMORY / node.memory) for node in usable)
-    return int(min(max(1, equal, for_memory), max(node.cpus for node in usable), _MOST_CPUS))
+    return int(min(max(1, equal, for_memory), max(node.cpus for node in usable), _MAX_DEFAULT_CPUS))
 
 
 def _round_down(amount: float) -> float:
@@ -161,15 +161,15 @@ def _round_down(amount: float) -> float:
 
 def _check_fit(plan: ResourcePlan, nodes: Sequence[Node]) -> None:
     free = list(nodes)
-    for share in sorted(plan.shares(), reverse=True):
+    for bundle in sorted(plan.bundles(), reverse=True):
         for index, node in enumerate(free):
-            left = Node(round(node.cpus - share.cpus, 4), round(node.gpus - share.gpus, 4))
+            left = Node(round(node.cpus - bundle.cpus, 4), round(node.gpus - bundle.gpus, 4))
             if left.cpus >= 0 and left.gpus >= 0:
                 free[index] = left
                 break
         else:
             raise _missing(
-                f"{share.cpus:g} CPUs and {share.gpus:g} GPUs on one node for one of its actors, "
+                f"{bundle.cpus:g} CPUs and {bundle.gpus:g} GPUs on one node for one of its actors, "
                 "and no node has room for that beside the others"
             )
 

@@ -10,65 +10,64 @@ from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from rlcap.distributed.resources import actor_device
+from rlcap.distributed.weights import WeightSubscriber
 from rlcap.runtime.devices import configure_process
-from rlcap.training.context import RunContext
 from rlcap.training.rollout_worker import RolloutWorker
-from rlcap.training.weights import WeightSubscriber
 
 
 class RequestState(NamedTuple):
-    """What to work with. Every request names it, so an actor can never miss an update."""
+    """The settings and weights to use. Every request has them, so no update can be missed."""
 
-    settings: ray.ObjectRef
+    context: ray.ObjectRef
     generator: ray.ObjectRef
     discriminator: ray.ObjectRef | None
     threads: int
 
 
 class RolloutActor(EnvRunner, Checkpointable):
-    """A `RolloutWorker` that follows what is published. It has no state that a request does not bring."""
+    """A `RolloutWorker` as RLlib's env runner. It keeps only what it can rebuild from a request."""
 
-    _settings: ray.ObjectRef | None = None
+    _context: ray.ObjectRef | None = None
 
     def sample(  # type: ignore[override]
-        self, published: RequestState, images: np.ndarray, keys: np.ndarray
+        self, state: RequestState, images: np.ndarray, keys: np.ndarray
     ) -> dict[str, np.ndarray]:
-        batch = self._sampler_at(published).sample(images, keys)
+        batch = self._worker_for(state).sample(images, keys)
         return {**batch, "generator_version": np.full(len(images), self._generator.version)}
 
-    def negatives(
-        self, published: RequestState, images: np.ndarray, keys: np.ndarray
-    ) -> np.ndarray:
-        return self._sampler_at(published).negatives(images, keys)
+    def negatives(self, state: RequestState, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return self._worker_for(state).negatives(images, keys)
 
-    def caption(self, published: RequestState, images: np.ndarray) -> list[str]:
-        return self._sampler_at(published).caption(images)
+    def caption(self, state: RequestState, images: np.ndarray) -> list[str]:
+        return self._worker_for(state).caption(images)
 
-    def _sampler_at(self, published: RequestState) -> RolloutWorker:
-        configure_process(published.threads)
-        if published.settings != self._settings:
-            self._sampler = RolloutWorker(RunContext(ray.get(published.settings)), actor_device())
-            self._generator = WeightSubscriber(self._sampler.generator)
-            self._discriminator = WeightSubscriber(self._sampler.discriminator)
-            self._settings = published.settings
-        self._generator.follow(published.generator)
-        if published.discriminator:
-            self._discriminator.follow(published.discriminator)
-        return self._sampler
+    def _worker_for(self, state: RequestState) -> RolloutWorker:
+        configure_process(state.threads)
+        if state.context != self._context:
+            self.worker = RolloutWorker(ray.get(state.context), actor_device())
+            self._generator = WeightSubscriber(self.worker.generator.trainable().values())
+            self._discriminator = WeightSubscriber(self.worker.discriminator.parameters())
+            self._context = state.context
+        self._generator.load(state.generator)
+        if state.discriminator:
+            self._discriminator.load(state.discriminator)
+        return self.worker
 
     def __repr__(self) -> str:
         return f"rollouts {getattr(self, 'worker_index', '')}"  # its name in Ray's dashboard
 
-    # What RLlib asks of a runner.
+    # RLlib requires the rest.
 
     def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
-        job = RunContext(self.config.settings)
-        prefix = gym.spaces.MultiDiscrete([len(job.vocabulary)] * job.config.generator.max_length)
-        state = gym.spaces.Tuple([gym.spaces.Discrete(len(job.dataset.vectors)), prefix])
-        return {DEFAULT_MODULE_ID: (state, gym.spaces.Discrete(len(job.vocabulary)))}
+        """RLlib asks the runner in the Algorithm's process, which shares that process's context."""
+        context = self.config.context
+        tokens, images = len(context.networks.tokenizer), len(context.data.dataset.vectors)
+        prefix = gym.spaces.MultiDiscrete([tokens] * context.networks.max_length)
+        state = gym.spaces.Tuple([gym.spaces.Discrete(images), prefix])
+        return {DEFAULT_MODULE_ID: (state, gym.spaces.Discrete(tokens))}
 
     def assert_healthy(self) -> None:
-        """An actor whose set-up failed never gets here, and there is nothing else to check."""
+        """An actor that can answer is healthy."""
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {}

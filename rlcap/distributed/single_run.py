@@ -1,10 +1,9 @@
-"""One schedule, driven from this process, with progress bars."""
+"""Trains one schedule from this process, with progress bars."""
 
 import gc
 from functools import partial
 from typing import Any
 
-from rlcap.config.settings import Config
 from rlcap.distributed.algorithm import CaptionGAN
 from rlcap.distributed.algorithm_config import algorithm_options
 from rlcap.distributed.failures import RetryBudget, WorkerLost
@@ -12,7 +11,8 @@ from rlcap.distributed.resources import ResourcePlan
 from rlcap.runtime.console import progress_bar, say
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of
-from rlcap.training.stage_cache import stops_of
+from rlcap.training.context import RunContext
+from rlcap.training.stage_cache import branch_points
 
 _SHOWN = {
     "generator/likelihood_loss": "loss",
@@ -23,24 +23,23 @@ _SHOWN = {
 }
 
 
-def run_single(config: Config, plan: ResourcePlan, folder: Folder) -> None:
-    options, patience = (
-        algorithm_options(config, plan, folder, stops=stops_of(config, {})),
-        RetryBudget(),
-    )
+def run_single(context: RunContext, plan: ResourcePlan, folder: Folder) -> None:
+    """If an actor dies, training restarts from the last checkpoint."""
+    points, retries = branch_points(context.config, {}), RetryBudget()
+    options = algorithm_options(context, plan, folder, branch_points=points)
     while True:
         try:
             return _train(CaptionGAN(options))
         except WorkerLost:
-            patience.bear(len(history_of(folder)))
+            retries.record_failure(len(history_of(folder)))
             say("An actor was lost. Starting new ones.")
-        gc.collect()  # frees the last algorithm's memory on a GPU, and any actor it had half made
+        gc.collect()  # frees the failed algorithm's GPU memory, and any half-started actor
 
 
 def _train(algorithm: CaptionGAN) -> None:
     try:
-        schedule, done = algorithm.job.schedule, len(algorithm.journal.history)
-        algorithm.reported = done
+        schedule, done = algorithm.context.schedule, len(algorithm.checkpoints.history)
+        algorithm.reported_epochs = done
         if done:
             say(f"Resuming after epoch {done} of {len(schedule.epochs)}.")
         if done == len(schedule.epochs):
@@ -53,7 +52,7 @@ def _train(algorithm: CaptionGAN) -> None:
                     bars[stage] = progress.add_task(
                         stage, total=epochs * steps, completed=epoch * steps
                     )
-                algorithm.on_step = partial(progress.advance, bars[stage])
+                algorithm.step_log.on_step = partial(progress.advance, bars[stage])
                 say(_describe(algorithm.train(), epochs))
                 progress.update(bars[stage], completed=(epoch + 1) * steps)
     finally:

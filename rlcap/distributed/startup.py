@@ -2,7 +2,6 @@
 
 import ipaddress
 import logging
-import os
 import shlex
 import signal
 import site
@@ -14,21 +13,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, services, worker
 
+from rlcap.distributed import ray_internals
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.patching import environment
 
 _CONNECT_SECONDS = 10
 
 
 @contextmanager
 def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator[str | None]:
-    """Ray for the length of a block: the caller's if it has one, `address`'s, or a private one.
+    """Uses the caller's Ray if it has one. Otherwise joins `address`, or starts a private Ray.
 
-    Yields the address of its dashboard, if it has one. A private Ray has one only if asked.
+    Yields the address of Ray's dashboard, or None. A private Ray has one only with `dashboard`.
     """
     if ray.is_initialized():
         yield _dashboard_address()
@@ -59,7 +58,7 @@ def _on_sigterm(handler: Any) -> None:
 
 
 def _dashboard_address() -> str | None:
-    address = worker.get_dashboard_url()
+    address = ray_internals.dashboard_address()
     return f"http://{address}/" if address else None
 
 
@@ -73,12 +72,12 @@ def _find_cluster(address: str) -> tuple[str, bool]:
     try:
         found = address
         if address == "auto":
-            found = services.get_ray_address_from_environment(address, None)
+            found = ray_internals.resolve_auto_address()
         host, _, port = found.rpartition(":")
         with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as head:
             # A head that also listens on the LAN goes by that address, however it is reached.
             here = ipaddress.ip_address(head.getpeername()[0]).is_loopback
-            return found, here and f"127.0.0.1:{port}" in services.find_gcs_addresses()
+            return found, here and f"127.0.0.1:{port}" in ray_internals.local_head_addresses()
     except (OSError, ValueError, OverflowError) as error:
         raise UserError(
             f"No Ray cluster answers at {address} ({error}). Give --address as auto or HOST:PORT "
@@ -88,12 +87,12 @@ def _find_cluster(address: str) -> tuple[str, bool]:
 
 @contextmanager
 def _common_settings() -> Iterator[None]:
-    """Ray's own processes read the environment. This one has read it already, into constants."""
+    """Ray's new processes read the environment, but this process has its constants already."""
     with (
-        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="off:"),
+        environment(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="off:"),
         # Under `uv run`, Ray would upload the working directory and start its workers through uv.
-        patch.dict(os.environ, RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"),
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        environment(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"),
+        ray_internals.constant_set_to("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         yield
 
@@ -104,10 +103,10 @@ def local_settings() -> Iterator[None]:
     with (
         _common_settings(),
         # Despite its name this works on Linux, and stops the search for a LAN address.
-        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # At Ray's niceness of 15, any other busy program would all but stop the actors.
-        patch.dict(os.environ, RAY_worker_niceness="0"),
+        environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        ray_internals.constant_set_to("ENABLE_RAY_CLUSTER", False),
+        # At Ray's niceness of 15, any other busy program would nearly stop the actors.
+        environment(RAY_worker_niceness="0"),
         _without_cloud_probe(),
     ):
         yield
@@ -120,10 +119,9 @@ def _without_cloud_probe() -> Iterator[None]:
     It does so even with statistics and the dashboard off, unless its home has a launcher file.
     So it gets a home of its own, which shares the user's Ray token and packages.
     """
-    start = services.start_api_server
     with tempfile.TemporaryDirectory(prefix="rlcap-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, ".ray").symlink_to(Path.home() / ".ray")
-        private = patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase())
-        with patch.object(services, "start_api_server", private(start)):
+        in_private_home = environment(HOME=home, PYTHONUSERBASE=site.getuserbase())
+        with ray_internals.dashboard_start_wrapped(in_private_home):
             yield

@@ -1,62 +1,65 @@
-"""A run's actors as the algorithm uses them: requests that return at once, and their weights."""
+"""A run's rollout actors and discriminator actor, and the weights that they are to use."""
 
 from typing import Any
 
 import numpy as np
 import ray
 
-from rlcap.config.settings import Config
 from rlcap.distributed.discriminator_actor import DiscriminatorActor
 from rlcap.distributed.resources import ResourcePlan
 from rlcap.distributed.rollout_actor import RequestState
+from rlcap.distributed.weights import PackedWeights
 from rlcap.runtime.devices import configure_process
-from rlcap.training.weights import Weights
+from rlcap.training.context import RunContext
 
 
 class WorkerGroup:
+    """All methods but `call_discriminator` return at once, without waiting for an actor."""
+
     def __init__(self, plan: ResourcePlan) -> None:
-        self._whole_plan = self.plan = plan
-        self.runners: list[Any] = []
-        self.discriminator: Any = (
-            ray.remote(DiscriminatorActor).options(**plan.placement(-1)).remote()
-        )
+        self._sequential_plan = self.plan = plan
+        self.rollout_actors: list[Any] = []
+        options = plan.actor_options(-1)
+        self.discriminator: Any = ray.remote(DiscriminatorActor).options(**options).remote()
 
-    def start(self, settings: Config) -> None:
-        """Begins a run. The actors may have served another."""
-        self._settings = ray.put(settings)
-        self._started = self.discriminator.start.remote(settings)
-        self.work_side_by_side(False)
+    def start_run(self, context: RunContext) -> None:
+        """The actors may have served another run before."""
+        self._context = ray.put(context)
+        self._started = self.discriminator.start_run.remote(context)
+        self.set_concurrent(False)
 
-    def work_side_by_side(self, at_once: bool) -> None:
-        """Divides the cores among the actors, or gives all of them to each in its turn."""
-        self._at_once = at_once
-        self.plan = self._whole_plan.side_by_side() if at_once else self._whole_plan
+    def set_concurrent(self, concurrent: bool) -> None:
+        """Actors that work concurrently divide the cores. Otherwise each uses all of them."""
+        self._concurrent = concurrent
+        self.plan = self._sequential_plan.concurrent() if concurrent else self._sequential_plan
         configure_process(self.plan.learner.threads)
-        self._judge = self._newest_judge = None  # D's weights, which do not lag across the change
+        self._reward_weights = self._latest_discriminator = None
 
-    def publish_generator(self, weights: Weights) -> None:
+    def publish_generator(self, weights: PackedWeights) -> None:
         self._generator = ray.put(weights)
 
     def publish_discriminator(self) -> None:
-        """Side by side, rewards come from the turn before, so that no rollout waits for D."""
-        last, self._newest_judge = self._newest_judge, self.discriminator.publish.remote()
-        self._judge = last if self._at_once and last else self._newest_judge
+        """Concurrent rollouts are paid by the D of one turn ago, so that they never wait for it."""
+        previous = self._latest_discriminator
+        self._latest_discriminator = latest = self.discriminator.publish.remote()
+        self._reward_weights = previous if self._concurrent and previous else latest
 
-    def roll_out(self, method: str, **arrays: np.ndarray) -> list[ray.ObjectRef]:
-        """Divides arrays that have a row for each image among the rollout actors."""
+    def call_rollout_actors(self, method: str, **arrays: np.ndarray) -> list[ray.ObjectRef]:
+        """Each array has one row for each image. The rows are divided among the actors."""
         count, threads = len(arrays["images"]), self.plan.rollouts.threads
-        judge = self._judge if method == "sample" else None
-        published = RequestState(self._settings, self._generator, judge, threads)
-        shares = np.array_split(np.arange(count), min(count, len(self.runners)))
+        discriminator = self._reward_weights if method == "sample" else None
+        state = RequestState(self._context, self._generator, discriminator, threads)
+        shards = np.array_split(np.arange(count), min(count, len(self.rollout_actors)))
         return [
-            getattr(runner, method).remote(published, **{k: v[share] for k, v in arrays.items()})
-            for runner, share in zip(self.runners, shares, strict=False)
+            getattr(actor, method).remote(state, **{k: v[rows] for k, v in arrays.items()})
+            for actor, rows in zip(self.rollout_actors, shards, strict=False)
         ]
 
     def train_discriminator(self, steps: range, negatives: list[ray.ObjectRef]) -> ray.ObjectRef:
         return self.discriminator.train.remote(steps, self.plan.discriminator.threads, *negatives)
 
-    def ask_discriminator(self, method: str, *arguments: Any) -> Any:
+    def call_discriminator(self, method: str, *arguments: Any) -> Any:
+        """Waits for the result. It also raises any error from the actor's `start_run`."""
         return ray.get([self._started, getattr(self.discriminator, method).remote(*arguments)])[1]
 
     def stop(self) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rlcap.data.vocabulary import END
-from rlcap.generators.lstm.generator import Context, Generator
+from rlcap.generators.interface import Generator, Step
 from rlcap.generators.sampling import LogitsProcessor
 from rlcap.generators.softmax import top_tokens
 from rlcap.runtime.devices import has_fixed_shapes
@@ -13,55 +13,59 @@ from rlcap.runtime.devices import has_fixed_shapes
 @torch.no_grad()
 def beam_search(
     generator: Generator,
-    context: Context,
+    prefilled: Step,
     beam: int,
-    reshape: LogitsProcessor,
+    processor: LogitsProcessor,
     keep: int = 1,
     bonus: float = 0,
 ) -> tuple[Tensor, Tensor]:
-    """The `keep` best captions found for each image [B, keep, T], and their scores, best first.
+    """The `keep` best captions of each image [B, keep, T] and their scores [B, keep], best first.
 
-    A score is the sum of the log-probabilities as `reshape` leaves them, plus `bonus` for each
-    token. Each step keeps an image's `beam` best extensions. Those that end leave the beam, and so
-    does one that has fallen behind `keep` finished captions. A place that no finished caption fills
-    has the score -inf, and the best caption that the length limit cut.
+    A score is the sum of the processed log-probabilities, plus `bonus` for each token. Each step
+    keeps an image's `beam` best hypotheses. A hypothesis leaves the beam when it ends, or when it
+    scores below `keep` finished captions. If fewer than `keep` captions finish, the rest of the
+    result holds the best unfinished one, with a score of -inf.
     """
-    count, device, length = len(context.gates), context.gates.device, generator.max_length
+    (logits, cache), length = prefilled, generator.max_length
+    count, device = len(logits), logits.device
     best = torch.full((count, keep, length), END, device=device)
     best_scores = torch.full((count, keep), -torch.inf, device=device)
-    everyone = torch.arange(count, device=device)[:, None]
+    images = torch.arange(count, device=device)[:, None]
+    all_slots = torch.arange(count * beam, device=device)
 
-    # One row for each live hypothesis: its place among all images' beams, and its past.
-    places, scores = everyone[:, 0] * beam, torch.zeros(count, device=device)
-    captions, tokens, state = best[:, 0].clone(), torch.full_like(places, END), context.state
+    # G's batch has a row for each live hypothesis. Its slot is `image * beam + rank`.
+    slots, scores = images[:, 0] * beam, torch.zeros(count, device=device)
+    captions = best[:, 0].clone()
     for position in range(length):
-        logits, state = generator.step(context, places // beam, tokens, state, beam)
-        logprobs, words = top_tokens(reshape(logits.log_softmax(dim=1), position), beam)
-        words.clamp_(max=len(generator.word_bias) - 1)  # padding ties with banned words at -inf
+        log_probs = processor(logits.log_softmax(dim=1), captions[:, :position])
+        log_probs, tokens = top_tokens(log_probs, beam)
+        tokens.clamp_(max=len(generator.tokenizer) - 1)  # padding ties with banned tokens at -inf
 
-        width = words.shape[1]
+        width = tokens.shape[1]
         candidates = scores.new_full((count * beam, width), -torch.inf)
-        candidates[places] = (scores + bonus)[:, None] + logprobs
+        candidates[slots] = (scores + bonus)[:, None] + log_probs
         top_scores, top = candidates.view(count, -1).topk(beam)  # [B, beam]
-        row_of = places.new_zeros(count * beam)
-        row_of[places] = torch.arange(len(places), device=device)
-        parents = row_of[everyone * beam + top // width]
-        chosen = words[parents, top % width]
-        grown = captions[parents]
-        grown[:, :, position] = chosen
+        # An empty slot can win only with -inf. At first it must still point at its own image.
+        row_of_slot = torch.zeros_like(all_slots) if position else all_slots // beam
+        row_of_slot[slots] = torch.arange(len(slots), device=device)
+        parents = row_of_slot[images * beam + top // width]
+        chosen = tokens[parents, top % width]
+        extended = captions[parents]
+        extended[:, :, position] = chosen
 
         ended = chosen == END
-        contest = torch.cat([best_scores, top_scores.where(ended, -torch.inf)], dim=1)
-        best_scores, winners = contest.topk(keep)
-        best = torch.cat([best, grown], dim=1)[everyone, winners]
+        finished_scores = torch.cat([best_scores, top_scores.where(ended, -torch.inf)], dim=1)
+        best_scores, winners = finished_scores.topk(keep)
+        best = torch.cat([best, extended], dim=1)[images, winners]
 
         live = (~ended & (top_scores > best_scores[:, -1:])).flatten()
-        if has_fixed_shapes(device):
-            places = torch.arange(count * beam, device=device)
-        elif not len(places := live.nonzero()[:, 0]):
+        slots = all_slots if has_fixed_shapes(device) else live.nonzero()[:, 0]
+        if not len(slots) or position + 1 == length:
             break
-        scores = top_scores.flatten().where(live, -torch.inf)[places]
-        tokens, captions = chosen.flatten()[places], grown.flatten(0, 1)[places]
-        state = state.index_select(2, parents.flatten()[places])
+        scores = top_scores.flatten().where(live, -torch.inf)[slots]
+        captions = extended.flatten(0, 1)[slots]
+        logits, cache = generator.step(
+            cache, parents.flatten()[slots], chosen.flatten()[slots], beam
+        )
 
-    return best.where(best_scores.isfinite()[..., None], grown[:, :1]), best_scores
+    return best.where(best_scores.isfinite()[..., None], extended[:, :1]), best_scores

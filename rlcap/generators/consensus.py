@@ -1,4 +1,4 @@
-"""Consensus decoding: how well a caption agrees with the others that G might have written."""
+"""Consensus decoding: minimum Bayes risk, with CIDEr-D against G's own samples."""
 
 import numpy as np
 import torch
@@ -13,13 +13,13 @@ from rlcap.metrics.ragged import Ragged
 def agreement(candidates: Tensor, samples: Tensor) -> Tensor:
     """The CIDEr-D [B, K] of each image's candidates [B, K, T] against its samples [B, S, T].
 
-    Every n-gram weighs the same, so that a caption never depends on the rest of the batch.
+    Both are word ids. There is no idf, so a score does not depend on the rest of the batch.
     """
-    count, each = candidates.shape[:2]
+    count, per_image = candidates.shape[:2]
     index = NgramIndex(_words(samples), np.arange(count + 1) * samples.shape[1])
-    images, words = np.arange(count).repeat(each), _words(candidates)
+    images, words = np.arange(count).repeat(per_image), _words(candidates)
     scores = Cider(index, idf=False)(images, words.lengths, index.overlaps(images, words))
-    return torch.from_numpy(scores).float().view(count, each).to(candidates.device)
+    return torch.from_numpy(scores).float().view(count, per_image).to(candidates.device)
 
 
 def _words(captions: Tensor) -> Ragged:

@@ -1,189 +1,161 @@
-"""The ways to turn G into captions: beam search, sampling, and consensus between the two."""
+"""From image features to captions: beam search, sampling, or consensus, which combines them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, get_args
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlcap.data.vocabulary import END
+from rlcap.data.vocabulary import END, Vocabulary
 from rlcap.generators.beam_search import beam_search
 from rlcap.generators.consensus import agreement
-from rlcap.generators.lstm.generator import Context, Generator
-from rlcap.generators.sampling import play
+from rlcap.generators.interface import Generator, Step
+from rlcap.generators.options import DecodingOptions
+from rlcap.generators.sampling import generate, truncate
+from rlcap.generators.words import as_distinct_words, as_words
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
 from rlcap.runtime.cuda_graphs import CudaGraphed
-from rlcap.runtime.devices import rows_at_once
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.rng import fold_in, make_key
 
-Method = Literal["beam", "sample", "consensus"]
-
-_MOST = 100  # the widest beam, and the most captions for a photo
-_CANDIDATES, _SAMPLES = 10, 48  # of consensus
-_SPREAD = 1.2  # the samples' temperature, since policy gradient leaves G surer than it should be
-_RERANKING = 0.07  # weight of a candidate's log-probability, and of D's logit, beside its agreement
-_TRIES = 4  # samples drawn for each distinct caption that is asked for
-_OF_SAMPLING = {"temperature", "top_k", "top_p", "seed"}
-
-
-@dataclass(frozen=True)
-class Decoding:
-    method: Method = "beam"
-    beam: int = 3
-    length_bonus: float = 0
-    """Added to a caption's log-probability for each word, in beam search and consensus."""
-    min_length: int = 1
-    max_length: int | None = None
-    """In words. G's own limit holds as well."""
-    temperature: float = 1
-    top_k: int | None = None
-    top_p: float = 1
-    seed: int = 0
-    count: int = 1
-    """Distinct captions for each image. There are fewer if no more are found."""
-
-    def __post_init__(self) -> None:
-        rules = {
-            f"method is one of {', '.join(get_args(Method))}": self.method in get_args(Method),
-            f"beam is from 1 to {_MOST}": 1 <= self.beam <= _MOST,
-            f"count is from 1 to {_MOST}": 1 <= self.count <= _MOST,
-            "length_bonus is from -10 to 10": -10 <= self.length_bonus <= 10,
-            "min_length is at least 1": self.min_length >= 1,
-            "max_length is at least min_length": self.max_length is None
-            or self.max_length >= self.min_length,
-            "temperature is from 0.01 to 100": 0.01 <= self.temperature <= 100,
-            "top_k is at least 1": self.top_k is None or self.top_k >= 1,
-            "top_p is above 0 and at most 1": 0 < self.top_p <= 1,
-        }
-        if broken := [rule for rule, holds in rules.items() if not holds]:
-            raise UserError(f"Cannot decode so: {', and '.join(broken)}.")
-
-    def changed(self, **options: Any) -> "Decoding":
-        """With a user's options, where they are not None. They imply the method they belong to."""
-        given = {name: value for name, value in options.items() if value is not None}
-        if unknown := given.keys() - (known := [field.name for field in fields(self)]):
-            raise UserError(f"There is no option {min(unknown)}. Decoding has {', '.join(known)}.")
-        sampling = sorted(_OF_SAMPLING & given.keys())
-        implied = "sample" if sampling else "beam" if "beam" in given else self.method
-        method = given.setdefault("method", implied)
-        idle = ["beam", "length_bonus"] if method == "sample" else sampling
-        if unused := [name for name in idle if name in given]:
-            raise UserError(f"{unused[0]} does nothing in {method} decoding. Leave it out.")
-        return replace(self, **given)
+_CONSENSUS_CANDIDATES, _CONSENSUS_SAMPLES = 10, 48
+_CONSENSUS_TEMPERATURE = 1.2  # above 1, since policy gradient makes G overconfident
+_RERANKING_WEIGHT = 0.07  # of a candidate's log-probability and of D's logit, beside its agreement
+_SAMPLES_PER_CAPTION = 4  # how many are drawn for each distinct caption that is asked for
 
 
 class Decoder:
-    """A frozen G, and the D that reranks in consensus if there is one."""
+    """Writes captions with a frozen G. In consensus, D reranks them if there is one.
+
+    `vocabulary` holds the words that D reads.
+    """
 
     def __init__(
-        self, generator: Generator, discriminator: Discriminator | None, decoding: Decoding
+        self,
+        generator: Generator,
+        discriminator: Discriminator | None,
+        vocabulary: Vocabulary,
+        options: DecodingOptions,
     ) -> None:
-        if decoding.min_length >= generator.max_length:
+        if options.min_length >= generator.max_length:
             raise UserError(
                 f"The model's captions end within {generator.max_length - 1} words. "
                 "Lower min_length."
             )
-        self._generator, self._discriminator, self._options = generator, discriminator, decoding
-        self._seen = 0  # images so far, which gives each its own samples
-        self._propose = CudaGraphed(self._see_and_propose)
+        self._generator, self._discriminator, self._options = generator, discriminator, options
+        self._vocabulary = vocabulary
+        self._images_seen = 0  # seeds sampling, so that each image gets different random numbers
+        self._find_candidates = CudaGraphed(self._candidates, generator.supports_cuda_graphs)
 
-    def decode_stored(self, features: StoredFeatures, images: np.ndarray) -> list[list[list[int]]]:
-        return self._decode(torch.tensor(images), features.__getitem__, features.device)
+    def caption(self, features: Features) -> list[list[str]]:
+        """Each image's distinct captions, the best first."""
+        return self._caption(torch.arange(len(features.vectors)), features.take)
 
-    def decode(self, features: Features) -> list[list[list[int]]]:
-        """Each image's distinct captions as ids, the best first."""
-        return self._decode(
-            torch.arange(len(features.vectors)), features.take, features.vectors.device
-        )
+    def caption_stored(self, features: StoredFeatures, images: np.ndarray) -> list[str]:
+        """The best caption for each of some rows of a dataset."""
+        return [texts[0] for texts in self._caption(torch.tensor(images), features.__getitem__)]
+
+    def _caption(self, images: Tensor, load: Callable[[Tensor], Features]) -> list[list[str]]:
+        batches = filter(len, images.split(self._images_at_once()))
+        ranked = [rows for batch in batches for rows in self.ranked_tokens(load(batch))]
+        # Different tokens can spell the same text.
+        texts = (dict.fromkeys(self._generator.tokenizer.decode(rows)) for rows in ranked)
+        return [list(distinct)[: self._options.count] for distinct in texts]
 
     @torch.no_grad()
-    def _decode(
-        self, images: Tensor, fetch: Callable[[Tensor], Features], device: torch.device
-    ) -> list[list[list[int]]]:
-        found = []
-        for batch in filter(len, images.split(self._images_at_once(device))):
-            numbers = torch.arange(self._seen, self._seen + len(batch), device=device)
-            self._seen += len(batch)
-            captions, scores, *samples = self._propose(*fetch(batch), numbers)
-            if samples:
-                scores = agreement(captions, *samples) + _RERANKING * scores
-                scores, order = scores.sort(dim=1, descending=True, stable=True)
-                captions = captions.take_along_dim(order[..., None], dim=1)
-            for rows, usable in zip(captions.tolist(), scores.isfinite().tolist(), strict=True):
-                kept = [tuple(row) for row, keep in zip(rows, usable, strict=True) if keep]
-                distinct = list(dict.fromkeys(kept or [tuple(rows[0])]))
-                found.append([list(row) for row in distinct[: self._options.count]])
-        return found
+    def ranked_tokens(self, features: Features) -> list[list[list[int]]]:
+        """For each image of one batch, its candidate captions as token ids, the best first."""
+        first, self._images_seen = self._images_seen, self._images_seen + len(features.vectors)
+        numbers = torch.arange(first, self._images_seen, device=features.vectors.device)
+        captions, scores, *samples = self._find_candidates(*features, numbers)
+        if samples:
+            scores = self._consensus_scores(features.vectors, captions, scores, *samples)
+            scores, order = scores.sort(dim=1, descending=True, stable=True)
+            captions = captions.take_along_dim(order[..., None], dim=1)
+        return [
+            [row for row, keep in zip(rows, finished, strict=True) if keep] or rows[:1]
+            for rows, finished in zip(captions.tolist(), scores.isfinite().tolist(), strict=True)
+        ]
 
-    def _see_and_propose(
-        self, vectors: Tensor, grids: Tensor, numbers: Tensor
-    ) -> tuple[Tensor, ...]:
-        """Captions [B, K, T], their scores and, in consensus, the samples to agree with."""
-        context = self._generator.see(Features(vectors, grids))
-        match self._options.method:
-            case "beam":
-                return self._search(context, self._options.count)
-            case "sample":
-                return self._sample(context, numbers)
-            case "consensus":
-                return self._search_and_sample(context, vectors)
-
-    def _images_at_once(self, device: torch.device) -> int:
+    def _images_at_once(self) -> int:
         options = self._options
-        rows = {"sample": _TRIES * options.count, "consensus": _SAMPLES}.get(options.method, 1)
-        return max(1, rows_at_once(device) // max(rows, options.beam, options.count))
+        samples = {"sample": _SAMPLES_PER_CAPTION * options.count, "consensus": _CONSENSUS_SAMPLES}
+        rows = max(samples.get(options.method, 1), options.beam, options.count)
+        return max(1, self._generator.rows_at_once() // rows)
 
-    def _search(self, context: Context, keep: int) -> tuple[Tensor, Tensor]:
+    def _candidates(self, vectors: Tensor, grids: Tensor, numbers: Tensor) -> tuple[Tensor, ...]:
+        """Captions [B, K, T], their scores [B, K] and, in consensus, samples [B, S, T]."""
+        prefilled, options = self._generator.prefill(Features(vectors, grids)), self._options
+        match options.method:
+            case "beam":
+                return self._search(prefilled, options.count)
+            case "sample":
+                return self._sample(prefilled, numbers)
+            case "consensus":
+                keep = max(_CONSENSUS_CANDIDATES, options.beam, options.count)
+                return *self._search(prefilled, keep), self._consensus_samples(prefilled)
+
+    def _search(self, prefilled: Step, keep: int) -> tuple[Tensor, Tensor]:
         bonus = self._options.length_bonus
 
-        def reshape(logprobs: Tensor, position: int) -> Tensor:
-            logprobs[:, END] -= bonus
-            return self._limit_length(logprobs, position)
+        def processor(log_probs: Tensor, written: Tensor) -> Tensor:
+            log_probs[:, END] -= bonus  # the end token earns no bonus
+            return self._limit_length(log_probs, written)
 
         beam = max(self._options.beam, keep)
-        return beam_search(self._generator, context, beam, reshape, keep, bonus)
+        return beam_search(self._generator, prefilled, beam, processor, keep, bonus)
 
-    def _sample(self, context: Context, images: Tensor) -> tuple[Tensor, Tensor]:
-        options, device = self._options, images.device
-        tries = torch.arange(1 if options.count == 1 else _TRIES * options.count, device=device)
-        keys = fold_in(fold_in(make_key("decoding", options.seed), images)[:, None], tries)
+    def _sample(self, prefilled: Step, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        options = self._options
+        count = 1 if options.count == 1 else _SAMPLES_PER_CAPTION * options.count
+        image_keys = fold_in(make_key("decoding", options.seed), numbers)
+        keys = fold_in(image_keys[:, None], torch.arange(count, device=numbers.device))
 
-        def reshape(logits: Tensor, position: int) -> Tensor:
-            logits = self._limit_length(logits.float(), position) / options.temperature
+        def processor(logits: Tensor, written: Tensor) -> Tensor:
+            logits = self._limit_length(logits.float(), written) / options.temperature
             return truncate(logits, options.top_k, options.top_p)
 
-        episodes = play(self._generator, context, keys, reshape=reshape)
+        episodes = generate(self._generator, prefilled, keys, processor=processor)
         return episodes.tokens.unflatten(0, keys.shape), torch.zeros(keys.shape)
 
-    def _search_and_sample(self, context: Context, vectors: Tensor) -> tuple[Tensor, ...]:
-        keep = max(_CANDIDATES, self._options.beam, self._options.count)
-        candidates, scores = self._search(context, keep)
-        # The same keys for every image, so that a photo's caption is the same wherever it comes.
-        keys = fold_in(make_key("consensus"), torch.arange(_SAMPLES, device=vectors.device))
-        keys = keys.expand(len(vectors), -1)
-        samples = play(self._generator, context, keys, reshape=lambda x, _: x.div_(_SPREAD)).tokens
-        if self._discriminator:
-            logits = self._discriminator(candidates.flatten(0, 1), vectors)
-            scores = scores + logits.unflatten(0, scores.shape).diagonal(dim1=0, dim2=2).T
-        return candidates, scores, samples.unflatten(0, (-1, _SAMPLES))
+    def _consensus_samples(self, prefilled: Step) -> Tensor:
+        # All images use the same keys, so a photo's caption does not depend on its position.
+        numbers = torch.arange(_CONSENSUS_SAMPLES, device=prefilled.logits.device)
+        keys = fold_in(make_key("consensus"), numbers).expand(len(prefilled.logits), -1)
 
-    def _limit_length(self, scores: Tensor, position: int) -> Tensor:
-        if position < self._options.min_length:
+        def processor(logits: Tensor, written: Tensor) -> Tensor:
+            return logits.div_(_CONSENSUS_TEMPERATURE)
+
+        episodes = generate(self._generator, prefilled, keys, processor=processor)
+        return episodes.tokens.unflatten(0, keys.shape)
+
+    def _consensus_scores(
+        self, vectors: Tensor, candidates: Tensor, scores: Tensor, samples: Tensor
+    ) -> Tensor:
+        tokenizer, count = self._generator.tokenizer, candidates.shape[1]
+        if self._discriminator:
+            words = as_words(candidates, tokenizer, self._vocabulary).flatten(0, 1)
+            logits = self._discriminator(words, vectors).unflatten(0, scores.shape)  # [B, K, B]
+            scores = scores + logits.diagonal(dim1=0, dim2=2).T
+        both = torch.cat([candidates, samples], dim=1)
+        words = as_distinct_words(both, tokenizer, self._vocabulary)
+        return agreement(words[:, :count], words[:, count:]) + _RERANKING_WEIGHT * scores
+
+    def _limit_length(self, scores: Tensor, written: Tensor) -> Tensor:
+        """Bans the end token before `min_length` words, and any new word after `max_length`."""
+        shortest, longest = self._options.min_length, self._options.max_length
+        if not written.shape[1]:
             scores[:, END] = -torch.inf
-        elif position == self._options.max_length:
-            scores[:, END + 1 :] = -torch.inf
+        elif shortest > 1 or longest:
+            words = 1 + self._word_starts[written[:, 1:]].sum(dim=1)
+            scores[:, END].masked_fill_(words < shortest, -torch.inf)
+            if longest:
+                banned = (words >= longest)[:, None] & self._word_starts
+                scores[:, : banned.shape[1]].masked_fill_(banned, -torch.inf)
         return scores
 
-
-def truncate(logits: Tensor, top_k: int | None, top_p: float) -> Tensor:
-    """Bans all but the `top_k` likeliest words, then all but the fewest that hold `top_p`."""
-    if top_k is None and top_p == 1:
-        return logits
-    values, words = logits.topk(min(top_k or logits.shape[1], logits.shape[1]))
-    chances = values.softmax(dim=1)
-    values[chances.cumsum(dim=1) - chances >= top_p] = -torch.inf
-    return torch.full_like(logits, -torch.inf).scatter_(1, words, values)
+    @cached_property
+    def _word_starts(self) -> Tensor:
+        return torch.tensor(self._generator.tokenizer.word_starts(), device=self._generator.device)

@@ -1,22 +1,24 @@
-"""Sampled decoding: G acts in the environment."""
+"""Sampling: G acts in the environment until every episode has ended."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from rlcap.data.vocabulary import END
-from rlcap.generators.lstm.generator import Context, Generator
-from rlcap.generators.softmax import draw, uniform_pairs
+from rlcap.generators.interface import Generator, Step
+from rlcap.generators.softmax import sample_tokens, uniform_pairs
 from rlcap.runtime.devices import has_fixed_shapes
 from rlcap.runtime.rng import fold_in
 from rlcap_envs import CaptionEpisodes, Reward
 
 FREE = -1
-"""In a prefix, a position whose token G draws."""
+"""Marks a position of a forced prefix at which G samples its own token."""
 
-LogitsProcessor = Callable[[Tensor, int], Tensor]
-"""Changes the logits [R, V] of a position before a word is drawn from them."""
+LogitsProcessor = Callable[[Tensor, Tensor], Tensor]
+"""Takes logits [R, V] and each row's tokens so far [R, t], and returns the logits to choose from.
+
+It may change the logits in place.
+"""
 
 
 def no_reward(images: Tensor, captions: Tensor) -> Tensor:
@@ -24,55 +26,69 @@ def no_reward(images: Tensor, captions: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def play(
+def generate(
     generator: Generator,
-    context: Context,
+    prefilled: Step,
     keys: Tensor,
     reward: Reward = no_reward,
     prefixes: Tensor | None = None,
-    reshape: LogitsProcessor | None = None,
+    processor: LogitsProcessor | None = None,
 ) -> CaptionEpisodes:
-    """Samples K episodes to their end for each image of `context`. `keys` [B, K] decide the draws.
+    """Samples K episodes for each prefilled image. `keys` [B, K] seed them.
 
-    An episode follows its row of `prefixes` [B * K, T] wherever that is not `FREE`.
+    An episode is forced to follow its row of `prefixes` [B * K, T] wherever that is not `FREE`.
 
-    On a CPU, episodes with the same image and prefix share one node of a tree, and so one LSTM
-    state and one softmax, and an episode leaves the batch when it ends.
+    On a CPU, episodes with the same image and the same tokens so far share one row of G's batch,
+    and an episode leaves the batch when it ends.
     """
-    (count, each), fixed = keys.shape, has_fixed_shapes(keys.device)
-    rows = torch.arange(count * each, device=keys.device)
-    episodes = CaptionEpisodes(rows // each, reward, generator.max_length)
+    (count, samples), fixed = keys.shape, has_fixed_shapes(keys.device)
+    running = torch.arange(count * samples, device=keys.device)
+    episodes = CaptionEpisodes(running // samples, reward, generator.max_length)
     positions = torch.arange(episodes.max_length, device=keys.device)
-    uniforms = uniform_pairs(fold_in(keys.flatten(), positions[:, None]))  # [T, B * K, 2]
-    images, nodes = rows[:count], episodes.images
-    tokens, state = torch.full_like(images, END), context.state
-    for position, chances in enumerate(uniforms):
-        logits, state = generator.step(context, images, tokens, state, each)
-        if reshape:
-            logits = reshape(logits, position)
-        chances = chances if fixed else chances.index_select(0, rows)
+    all_uniforms = uniform_pairs(fold_in(keys.flatten(), positions[:, None]))  # [T, B * K, 2]
+    rows = episodes.images  # each running episode's row in G's batch
+    logits, cache = prefilled.logits.clone(), prefilled.cache
+    written = running.new_empty(count, 0)  # each row's tokens so far, for the processor
+    for position, uniforms in enumerate(all_uniforms):
+        if processor:
+            logits = processor(logits, written)
+        uniforms = uniforms if fixed else uniforms.index_select(0, running)
         if prefixes is None:
-            actions = draw(logits, nodes, chances)
+            actions = sample_tokens(logits, rows, uniforms)
         else:
-            actions = prefixes[rows, position]
+            actions = prefixes[running, position]
             free = slice(None) if fixed else (actions == FREE).nonzero()[:, 0]
-            drawn = draw(logits, nodes[free], chances[free])
-            actions[free] = drawn.where(actions[free] == FREE, actions[free])
-        ended = episodes.step(rows, actions)
-        if fixed:
-            parents, tokens, nodes = nodes, actions, rows
-        else:
-            running, words = (~ended).nonzero()[:, 0], logits.shape[1]
-            if not len(running):
+            sampled = sample_tokens(logits, rows[free], uniforms[free])
+            actions[free] = sampled.where(actions[free] == FREE, actions[free])
+        ended = episodes.step(running, actions)
+
+        if position + 1 == episodes.max_length:
+            break
+        if fixed:  # after the first token, every episode has a row of its own
+            parents, tokens, rows = None if position else rows, actions, running
+        else:  # one new row for each distinct pair of a row and a token
+            kept, width = (~ended).nonzero()[:, 0], logits.shape[1]
+            if not len(kept):
                 break
-            rows = rows[running]
-            branches, nodes = (nodes * words + actions)[running].unique(return_inverse=True)
-            parents, tokens = branches // words, branches % words
-        if not (fixed and position):  # from there on, each row follows on from itself
-            images, state = images[parents], state.index_select(2, parents)
+            running = running[kept]
+            pairs, rows = (rows * width + actions)[kept].unique(return_inverse=True)
+            parents, tokens = pairs // width, pairs % width
+        if processor:
+            written = torch.column_stack([written if parents is None else written[parents], tokens])
+        logits, cache = generator.step(cache, parents, tokens, samples)
     return episodes
 
 
-def greedy(logits: Tensor, position: int) -> Tensor:
-    """Leaves only the likeliest word."""
+def greedy(logits: Tensor, written: Tensor) -> Tensor:
+    """A logits processor that bans all but the likeliest token."""
     return torch.full_like(logits, -torch.inf).scatter_(1, logits.argmax(dim=1, keepdim=True), 0)
+
+
+def truncate(logits: Tensor, top_k: int | None, top_p: float) -> Tensor:
+    """Top-k filtering, followed by top-p (nucleus) filtering."""
+    if top_k is None and top_p == 1:
+        return logits
+    values, tokens = logits.topk(min(top_k or logits.shape[1], logits.shape[1]))
+    probs = values.softmax(dim=1)
+    values[probs.cumsum(dim=1) - probs >= top_p] = -torch.inf
+    return torch.full_like(logits, -torch.inf).scatter_(1, tokens, values)

@@ -1,4 +1,4 @@
-"""The model folder: the weights as safetensors, and JSON with all else that captioning needs."""
+"""The model folder: weights as safetensors, and JSON with everything else that captioning needs."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,37 +8,38 @@ import torch
 from safetensors import SafetensorError
 
 from rlcap.data.vocabulary import Vocabulary
-from rlcap.generators.decoding import Decoding
-from rlcap.generators.lstm.generator import Generator
+from rlcap.generators.interface import Generator, Tokenizer
+from rlcap.generators.lstm.generator import LSTMGenerator
+from rlcap.generators.options import DecodingOptions
 from rlcap.models.discriminator import Discriminator
 from rlcap.runtime.devices import Model, compute_dtype, freeze
 from rlcap.runtime.errors import UserError
-from rlcap.storage.folder import Folder, Kind
+from rlcap.storage.folder import Folder
+from rlcap.storage.formats import MODEL
 
-MODEL = Kind("model", version=2)
 _GENERATOR, _DISCRIMINATOR = "model.safetensors", "discriminator.safetensors"
-_DECODING = ("method", "beam", "length_bonus")
+_STORED_OPTIONS = ("method", "beam", "length_bonus")
 
 
-class Network(NamedTuple):
+class SavedNetwork(NamedTuple):
     weights: bytes
-    """Its state, as safetensors."""
+    """A safetensors file."""
     architecture: dict[str, Any]
-    """The arguments that build it."""
+    """The arguments of the network's constructor."""
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    generator: Network
-    discriminator: Network | None
+    generator: SavedNetwork
+    discriminator: SavedNetwork | None
     vocabulary: Vocabulary
     encoder: str
-    decoding: Decoding
+    decoding: DecodingOptions
     provenance: dict[str, Any]
-    """The `config` that trained it, and the `validation` record of its epoch."""
+    """The `config` that trained it, and the `validation` scores of its epoch."""
 
     def save(self, folder: Folder) -> None:
-        """The manifest comes last, so a folder is never a model with parts of two."""
+        """The manifest is removed first and written last, so a half-written model never loads."""
         folder.remove(MODEL.manifest)
         folder.write(_GENERATOR, self.generator.weights)
         if self.discriminator:
@@ -49,7 +50,7 @@ class SavedModel:
                 "encoder": self.encoder,
                 "generator": self.generator.architecture,
                 "discriminator": self.discriminator and self.discriminator.architecture,
-                "decoding": {name: getattr(self.decoding, name) for name in _DECODING},
+                "decoding": {name: getattr(self.decoding, name) for name in _STORED_OPTIONS},
                 "provenance": self.provenance,
                 "unit": self.vocabulary.unit,
                 "vocabulary": self.vocabulary.words,
@@ -60,44 +61,36 @@ class SavedModel:
     def load(cls, folder: Folder) -> "SavedModel":
         if not folder.has(MODEL.manifest) and (folder / "model").has(MODEL.manifest):
             raise UserError(f"{folder} is a run. Its model is {folder / 'model'}.")
-        about = folder.read_manifest(MODEL)
         try:
-            if about["format_version"] == 1:
-                about |= {"discriminator": None, "decoding": {"beam": about["beam"]}}
-            sizes = about["discriminator"]
+            manifest = folder.read_manifest(MODEL)
+            sizes = manifest["discriminator"]
             return cls(
-                Network(folder.read(_GENERATOR), about["generator"]),
-                sizes and Network(folder.read(_DISCRIMINATOR), sizes),
-                Vocabulary(about["vocabulary"], about["unit"]),
-                about["encoder"],
-                Decoding(**about["decoding"]),
-                about["provenance"],
+                SavedNetwork(folder.read(_GENERATOR), manifest["generator"]),
+                sizes and SavedNetwork(folder.read(_DISCRIMINATOR), sizes),
+                Vocabulary(manifest["vocabulary"], manifest["unit"]),
+                manifest["encoder"],
+                DecodingOptions(**manifest["decoding"]),
+                manifest["provenance"],
             )
         except KeyError as error:
             raise UserError(f"{folder}/{MODEL.manifest} lacks {error}. Restore it.") from None
 
+    def tokenizer(self) -> Tokenizer:
+        return self.vocabulary
+
     def build_generator(self) -> Generator:
-        return self._build(Generator, self.generator, _GENERATOR)
+        generator = LSTMGenerator(self.vocabulary, **self.generator.architecture)
+        return _with_weights(generator, self.generator.weights, _GENERATOR)
 
-    def frozen(self, device: torch.device) -> tuple[Generator, Discriminator | None]:
-        """Both networks, ready for inference."""
-        dtype = compute_dtype(device)
-        generator = freeze(self.build_generator(), device, dtype)
+    def frozen_generator(self, device: torch.device) -> Generator:
+        return freeze(self.build_generator(), device, compute_dtype(device))
+
+    def frozen_discriminator(self, device: torch.device) -> Discriminator | None:
         if not self.discriminator:
-            return generator, None
-        discriminator = self._build(Discriminator, self.discriminator, _DISCRIMINATOR)
-        return generator, freeze(discriminator, device, dtype)
-
-    def _build(self, kind: type[Model], network: Network, name: str) -> Model:
-        model = kind(len(self.vocabulary), **network.architecture)
-        try:
-            model.load_state_dict(safetensors.torch.load(network.weights))
-        except (SafetensorError, RuntimeError) as error:
-            raise UserError(
-                f"{name} is damaged or belongs to another model. Copy the model's folder again. "
-                f"({error})"
-            ) from None
-        return model
+            return None
+        discriminator = Discriminator(len(self.vocabulary), **self.discriminator.architecture)
+        _with_weights(discriminator, self.discriminator.weights, _DISCRIMINATOR)
+        return freeze(discriminator, device, compute_dtype(device))
 
     def check_encoder(self, encoder: str, dataset: Folder) -> None:
         if encoder != self.encoder:
@@ -105,3 +98,14 @@ class SavedModel:
                 f"The model was trained on features from {self.encoder}, but {dataset} has those "
                 f"of {encoder}. Prepare the data with --encoder {self.encoder}."
             )
+
+
+def _with_weights(model: Model, weights: bytes, file: str) -> Model:
+    try:
+        model.load_state_dict(safetensors.torch.load(weights))
+    except (SafetensorError, RuntimeError) as error:
+        raise UserError(
+            f"{file} is damaged or belongs to another model. Copy the model's folder again. "
+            f"({error})"
+        ) from None
+    return model

@@ -1,4 +1,7 @@
-"""Reading a softmax over the vocabulary with as few passes over it as can be."""
+"""Sampling, top-k and log-probabilities, with as few passes over the vocabulary as possible.
+
+Sampling and top-k work in two stages: first on blocks of tokens, and then inside the chosen blocks.
+"""
 
 from typing import Any
 
@@ -7,69 +10,66 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_BLOCK = 64
+BLOCK = 64
 
 
 def pad_to_blocks(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """An output layer with banned words appended, up to a size that `draw` and `top_tokens` take.
+    """Pads an output layer with banned tokens to a multiple of `BLOCK`.
 
     A GPU also multiplies by a matrix of such a size several times as fast.
     """
-    spare = -len(bias) % _BLOCK
-    return F.pad(weight, (0, 0, 0, spare)), F.pad(bias, (0, spare), value=-torch.inf)
+    padding = -len(bias) % BLOCK
+    return F.pad(weight, (0, 0, 0, padding)), F.pad(bias, (0, padding), value=-torch.inf)
 
 
 def uniform_pairs(keys: Tensor) -> Tensor:
-    """Two numbers for each key [..., 2]. They lie in (0, 1], so none picks a weight of zero."""
+    """Two uniform numbers for each key [..., 2]. A 0 could pick a banned token, so none is."""
     return ((torch.stack([keys >> 24, keys], dim=-1) & 0xFFFFFF) + 1) / 2**24
 
 
-def draw(logits: Tensor, rows: Tensor, uniforms: Tensor) -> Tensor:
-    """For each of `uniforms` [R, 2], a word drawn from the softmax of `logits[row]`.
-
-    Drawing a block of words and then a word in it spares a running sum over the vocabulary.
-    """
-    weights = logits.softmax(dim=1).view(-1, _BLOCK)
-    totals = weights.sum(dim=1).view(len(logits), -1).cumsum(dim=1, dtype=torch.float32)
-    blocks = _pick(totals.index_select(0, rows), uniforms[:, :1])
-    within = weights.index_select(0, blocks.add(rows, alpha=totals.shape[1]))
-    places = _pick(within.cumsum(dim=1, dtype=torch.float32), uniforms[:, 1:])
-    return places.add(blocks, alpha=_BLOCK)
+def sample_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor) -> Tensor:
+    """For each r, a token from the softmax of `logits[rows[r]]`, chosen by `uniforms[r]`."""
+    probs = logits.softmax(dim=1).view(-1, BLOCK)
+    totals = probs.sum(dim=1).view(len(logits), -1).cumsum(dim=1, dtype=torch.float32)
+    blocks = _inverse_cdf(totals.index_select(0, rows), uniforms[:, :1])
+    in_block = probs.index_select(0, blocks.add(rows, alpha=totals.shape[1]))
+    offsets = _inverse_cdf(in_block.cumsum(dim=1, dtype=torch.float32), uniforms[:, 1:])
+    return offsets.add(blocks, alpha=BLOCK)
 
 
 def top_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Like `topk` over the words. It looks only into the `count` blocks with the highest peaks."""
-    blocks = scores.unflatten(1, (-1, _BLOCK))
+    """`scores.topk(count)`. It searches only the `count` blocks with the highest maxima."""
+    blocks = scores.unflatten(1, (-1, BLOCK))
     chosen = blocks.amax(dim=2).topk(min(count, blocks.shape[1])).indices
-    firsts = torch.arange(len(scores), device=scores.device)[:, None] * blocks.shape[1]
-    near = blocks.flatten(0, 1).index_select(0, (firsts + chosen).flatten()).view(len(scores), -1)
-    values, places = near.topk(min(count, scores.shape[1]))
-    return values, chosen.gather(1, places // _BLOCK) * _BLOCK + places % _BLOCK
+    starts = torch.arange(len(scores), device=scores.device)[:, None] * blocks.shape[1]
+    searched = blocks.flatten(0, 1).index_select(0, (starts + chosen).flatten())
+    values, indices = searched.view(len(scores), -1).topk(min(count, scores.shape[1]))
+    return values, chosen.gather(1, indices // BLOCK) * BLOCK + indices % BLOCK
 
 
-def gather_log_probs(logits: Tensor, rows: Tensor, words: Tensor) -> Tensor:
-    """`logits.log_softmax(1)[rows, words]` in float32. It uses up `logits`."""
-    return _GatherLogProbs.apply(logits, rows.flatten(), words.flatten()).view(words.shape)
+def gather_log_probs(logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+    """`logits.log_softmax(1)[rows, tokens]` in float32. It overwrites `logits`."""
+    return _GatherLogProbs.apply(logits, rows.flatten(), tokens.flatten()).view(tokens.shape)
 
 
 class _GatherLogProbs(torch.autograd.Function):
-    """The logits turn into the softmax and then into their gradient, in place."""
+    """One buffer holds the logits, then their softmax, and then their gradient."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, rows: Tensor, words: Tensor) -> Tensor:
-        chances, cells = torch.softmax(logits, 1, out=logits), rows * logits.shape[1] + words
-        ctx.save_for_backward(chances, rows, cells)
-        return chances.take(cells).float().clamp_(min=torch.finfo(torch.float32).tiny).log_()
+    def forward(ctx: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        probs, indices = torch.softmax(logits, 1, out=logits), rows * logits.shape[1] + tokens
+        ctx.save_for_backward(probs, rows, indices)
+        return probs.take(indices).float().clamp_(min=torch.finfo(torch.float32).tiny).log_()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, of_picks: Tensor) -> tuple[Tensor, None, None]:
-        chances, rows, cells = ctx.saved_tensors
-        totals = of_picks.new_zeros(len(chances)).index_add_(0, rows, of_picks)
-        chances *= -totals.to(chances.dtype)[:, None]
-        chances.view(-1).index_add_(0, cells, of_picks.to(chances.dtype))
-        return chances, None, None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
+        probs, rows, indices = ctx.saved_tensors
+        totals = grad_output.new_zeros(len(probs)).index_add_(0, rows, grad_output)
+        probs *= -totals.to(probs.dtype)[:, None]
+        probs.view(-1).index_add_(0, indices, grad_output.to(probs.dtype))
+        return probs, None, None
 
 
-def _pick(totals: Tensor, uniform: Tensor) -> Tensor:
+def _inverse_cdf(totals: Tensor, uniform: Tensor) -> Tensor:
     return torch.searchsorted(totals, uniform * totals[:, -1:])[:, 0]

@@ -13,7 +13,7 @@ from rlcap.models.tokens import token_mask
 from rlcap.runtime.devices import has_fixed_shapes
 
 _MATCH_WIDTH = 256
-_MATCH_SCALE = 10.0  # a cosine alone spans too little of the sigmoid
+_MATCH_SCALE = 10.0  # an unscaled cosine covers only the middle of the sigmoid
 
 
 class Discriminator(nn.Module):
@@ -46,28 +46,28 @@ class Discriminator(nn.Module):
             self.text_match = nn.Linear(total, _MATCH_WIDTH)
             self.image_match = FeatureProjection(vector_size, _MATCH_WIDTH, dropout)
 
-    def read(self, captions: Tensor) -> Tensor:
+    def encode(self, captions: Tensor) -> Tensor:
         """One vector for each caption [R, filters].
 
-        A window is named by the position at which it ends, so none that counts covers padding,
-        and captions with a common beginning share its windows and their peaks.
+        The convolutions are causal: the window at a position ends there. So no window covers the
+        padding, and captions with a common prefix share that prefix's windows and maxima.
         """
-        real, widest = token_mask(captions), self.widths[-1]
-        tree, blank = prefix_tree(captions, real), self.embedding.num_embeddings
-        windows = F.pad(captions, (widest - 1, 0), value=blank).unfold(1, widest, 1)
+        mask, widest = token_mask(captions), self.widths[-1]
+        tree, zero_word = prefix_tree(captions, mask), self.embedding.num_embeddings
+        windows = F.pad(captions, (widest - 1, 0), value=zero_word).unfold(1, widest, 1)
         words = F.pad(self.embedding.weight, (0, 0, 0, 1))
         words = words.index_select(0, windows[tree.rows, tree.positions].flatten())
         words = words.view(len(tree.rows), widest, -1)
         banks = zip(self.widths, self.filters, strict=True)
         responses = torch.cat([bank(words[:, -w:].flatten(1)) for w, bank in banks], dim=1)
 
-        pooled = pad_rows(_peaks(responses, tree, real).relu())
-        change, gate = self.highway(pooled).chunk(2, dim=1)
-        return self.dropout(pooled.lerp(change.relu(), gate.sigmoid()))[: len(captions)]
+        pooled = pad_rows(_max_pool(responses, tree, mask).relu())
+        transformed, gate = self.highway(pooled).chunk(2, dim=1)
+        return self.dropout(pooled.lerp(transformed.relu(), gate.sigmoid()))[: len(captions)]
 
     def forward(self, captions: Tensor, vectors: Tensor) -> Tensor:
         """The logit that a person wrote each caption for each image [R, B]."""
-        texts = self.read(captions)
+        texts = self.encode(captions)
         logits = self.wording(texts).float()
         if not self.sees_image:
             return logits.expand(-1, len(vectors))
@@ -75,15 +75,15 @@ class Discriminator(nn.Module):
         return logits + _MATCH_SCALE * cosines.float()
 
 
-def _peaks(responses: Tensor, tree: PrefixTree, real: Tensor) -> Tensor:
-    """The most that each filter responds anywhere in each caption [R, filters]."""
+def _max_pool(responses: Tensor, tree: PrefixTree, mask: Tensor) -> Tensor:
+    """Each filter's maximum over each caption [R, filters], from its responses [Q, filters]."""
     if has_fixed_shapes(responses.device):  # the tree has no branches
-        by_position = responses.unflatten(0, real.T.shape)
-        return by_position.where(real.T[..., None], -torch.inf).amax(dim=0)
+        by_position = responses.unflatten(0, mask.T.shape)
+        return by_position.where(mask.T[..., None], -torch.inf).amax(dim=0)
     sizes = [level.stop - level.start for level in tree.levels]
-    *peaks, _ = responses.split([*sizes, len(responses) - sum(sizes)])
+    *maxima, _ = responses.split([*sizes, len(responses) - sum(sizes)])
     for depth, (above, level) in enumerate(pairwise(tree.levels)):
-        inherited = peaks[depth].index_select(0, tree.parents[level] - above.start)
-        peaks[depth + 1] = torch.maximum(peaks[depth + 1], inherited)
-    last = tree.nodes.gather(1, real.sum(dim=1, keepdim=True) - 1)[:, 0]
-    return torch.cat(peaks).index_select(0, last)
+        inherited = maxima[depth].index_select(0, tree.parents[level] - above.start)
+        maxima[depth + 1] = torch.maximum(maxima[depth + 1], inherited)
+    last = tree.nodes.gather(1, mask.sum(dim=1, keepdim=True) - 1)[:, 0]
+    return torch.cat(maxima).index_select(0, last)

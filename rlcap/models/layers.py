@@ -12,10 +12,10 @@ _MASKS = 2**18
 
 
 def round_size(size: int) -> int:
-    """The next of a few round sizes: multiples of 8, and eight to each doubling above 64.
+    """Rounds up to a multiple of 8 and, above 64, to one of eight sizes between powers of two.
 
-    A CPU compiles and caches a bfloat16 matrix product for each new shape, at about half the cost
-    of running it. Batches that change size with every step would do little else.
+    A CPU compiles a bfloat16 matrix product for each new shape, which takes about half as long as
+    running it. With few distinct sizes, the compiled kernels are reused.
     """
     return size + -size % (1 << max(3, size.bit_length() - 4))
 
@@ -27,9 +27,9 @@ def pad_rows(values: Tensor) -> Tensor:
 
 
 class Dropout(nn.Module):
-    """Dropout in which a key decides each row's mask, whatever batch the row is in.
+    """Dropout in which each row's mask depends only on that row's key, not on its batch.
 
-    A mask is a window on one long row of draws, which is also far cheaper than drawing it.
+    A mask is a slice of one long random vector, which is also much faster than drawing it anew.
     """
 
     def __init__(self, p: float) -> None:
@@ -37,7 +37,10 @@ class Dropout(nn.Module):
         self.p = p
 
     def forward(self, values: Tensor, keys: Tensor | None = None, use: object = None) -> Tensor:
-        """Each `use` of the same `keys` [R] has its own masks. Without keys, torch draws them."""
+        """`use` names the layer, so that layers given the same `keys` [R] get different masks.
+
+        Without keys, torch's global generator draws them.
+        """
         if not self.training or not self.p:
             return values
         if keys is None:
@@ -46,15 +49,15 @@ class Dropout(nn.Module):
         return values * masks[keys % _MASKS].view(values.shape)
 
 
-@cache  # a CUDA graph keeps reading them
+@cache  # never freed, since a recorded CUDA graph may read them
 def _masks(p: float, width: int, use: object, dtype: torch.dtype, device: torch.device) -> Tensor:
-    chance = torch.Generator().manual_seed(make_key("dropout", width, use))
-    kept = torch.rand(_MASKS + width, generator=chance) >= p
+    rng = torch.Generator().manual_seed(make_key("dropout", width, use))
+    kept = torch.rand(_MASKS + width, generator=rng) >= p
     return (kept / (1 - p)).to(device, dtype).unfold(0, width, 1)
 
 
 class FeatureProjection(nn.Linear):
-    """A linear layer on image features, which it first standardises as its training set was."""
+    """A linear layer on image features, which it standardises by the training set's moments."""
 
     mean: Tensor
     scale: Tensor

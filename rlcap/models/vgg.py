@@ -1,25 +1,25 @@
-"""timm's VGG, rearranged to give the same features with less traffic to memory."""
+"""timm's VGG, rearranged to give the same features with less memory traffic."""
 
 import torch
 import torch.nn.functional as F
 from timm.models.vgg import VGG
 from torch import Tensor, nn
 
-_AT_ONCE = 2  # photos, whose first maps fit a CPU's cache
+_CHUNK = 2  # photos at once, so that the first feature maps fit a CPU's cache
 
 
 def optimize_for_cpu(network: VGG) -> None:
-    """For a CPU, and for photos whose last map is as large as the first dense layer's kernel."""
+    """Changes the network in place. It then takes only photos of its own size, 224 px."""
     layers = list(network.features)
-    for place, layer in enumerate(layers):
-        if isinstance(layer, nn.MaxPool2d):  # the two commute, and the ReLU then has less to do
-            layers[place - 1 : place + 1] = _Halve(), layers[place - 1]
-    network.features = _FewAtOnce(*layers)
+    for index, layer in enumerate(layers):
+        if isinstance(layer, nn.MaxPool2d):  # pooling commutes with the ReLU, so pool first
+            layers[index - 1 : index + 1] = _MaxPool(), layers[index - 1]
+    network.features = _ChunkedSequential(*layers)
     for name in ("fc1", "fc2"):
         setattr(network.pre_logits, name, _Dense(getattr(network.pre_logits, name)))
 
 
-class _Halve(nn.Module):
+class _MaxPool(nn.Module):
     """Max pooling, without working out the indices that only training needs."""
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -27,13 +27,13 @@ class _Halve(nn.Module):
         return torch.maximum(maps[..., ::2], maps[..., 1::2])
 
 
-class _FewAtOnce(nn.Sequential):
+class _ChunkedSequential(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
-        return torch.cat([nn.Sequential.forward(self, part) for part in images.split(_AT_ONCE)])
+        return torch.cat([nn.Sequential.forward(self, part) for part in images.split(_CHUNK)])
 
 
 class _Dense(nn.Module):
-    """A convolution over a whole map. As one, its 100 million weights are reordered every call."""
+    """A convolution over the whole map, as a linear layer, which need not reorder its weights."""
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()

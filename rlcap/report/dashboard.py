@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
-from rlcap.storage.runs import EVENTS, RUN
+from rlcap.storage.formats import RUN
+from rlcap.storage.runs import EVENTS
 
 _REFRESH_SECONDS = 10
 

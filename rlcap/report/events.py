@@ -5,7 +5,7 @@ import io
 import json
 import tempfile
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
@@ -35,18 +35,18 @@ def write_events(
     """Adds some epochs' records. Their `captions` are for the paths in `photos`."""
     with tempfile.TemporaryDirectory() as scratch:
         with closing(FileWriter(scratch, filename_suffix=f".{first_epoch:05}")) as writer:
-            _add(writer, records, first_epoch, photos, searched)
+            for epoch, summary in _summaries(records, first_epoch, photos, searched):
+                writer.add_summary(summary, epoch)
         [file] = Path(scratch).iterdir()
         (run / EVENTS).write(file.name, file.read_bytes())
 
 
-def _add(
-    writer: FileWriter,
+def _summaries(
     records: Sequence[Mapping[str, Any]],
     first_epoch: int,
     photos: Sequence[str],
     searched: Mapping[str, Any],
-) -> None:
+) -> Iterator[tuple[int | None, Summary]]:
     if searched and first_epoch == 1:
         plain = int | float | str
         values = {
@@ -54,16 +54,16 @@ def _add(
             for key, value in searched.items()
         }
         for summary in hparams(values, [_BEST, "val/vocabulary", "val/distinct"])[:2]:
-            writer.add_summary(summary)
+            yield None, summary
     for epoch, record in enumerate(records, first_epoch):
         for name, value in {**record, _BEST: record["best"]}.items():
             if "/" in name:
-                writer.add_summary(scalar(name, value), epoch)
+                yield epoch, scalar(name, value)
         if captions := record.get("captions", [])[:_PHOTOS]:
-            writer.add_summary(_sheet(photos, captions), epoch)
+            yield epoch, _sheet(photos, captions)
             # The picture's font has only Latin letters. TensorBoard reads text as Markdown.
             lines = html.escape("\n".join(captions))
-            writer.add_summary(text("samples/captions", f"<pre>{lines}</pre>"), epoch)
+            yield epoch, text("samples/captions", f"<pre>{lines}</pre>")
 
 
 def _sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:

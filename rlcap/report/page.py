@@ -11,7 +11,9 @@ from rlcap.report.ranking import effects
 from rlcap.report.spreadsheets import csv_bytes
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike, below
-from rlcap.storage.runs import BEST_CONFIG, ENDED, HISTORY, REPORT, RESULT, RUN, trial_folder
+from rlcap.storage.formats import RUN
+from rlcap.storage.migrations import upgrade_result
+from rlcap.storage.runs import BEST_CONFIG, ENDED, HISTORY, REPORT, RESULT, trial_folder
 
 _TABLE = "trials.csv"
 
@@ -22,7 +24,7 @@ def write_report(run: PathLike) -> str:
     manifest = folder.read_manifest(RUN)
     if not folder.has(RESULT):
         raise UserError(f"{folder} is not finished. Repeat its command to resume it.")
-    result = folder.read_json(RESULT)
+    result = upgrade_result(folder.read_json(RESULT))
     best, settings, of_search = folder, manifest, {}
     if "trial" in result:
         best = trial_folder(folder, result["trial"])
@@ -39,7 +41,7 @@ def write_report(run: PathLike) -> str:
         schedule={wording.long_name(key): settings[key] for key in shown},
         command=shlex.join(["rlcap", "train", _as_typed(folder, BEST_CONFIG), "--out", "RUN"]),
         curves=pictures.learning_curves(best.read_json(HISTORY), result["metric"]),
-        gallery=result.get("gallery") or _first_photos(result),
+        gallery=result["gallery"],
         **of_search,
     )
 
@@ -67,9 +69,3 @@ def _of_search(result: dict[str, Any]) -> dict[str, Any]:
         parts["scatter"] = pictures.scores_by_setting(ended, result["trial"], result["metric"])
         parts["effects"] = {wording.long_name(key): gap for key, gap in effects(ended).items()}
     return parts
-
-
-def _first_photos(result: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
-    """All that a run of format version 1 kept."""
-    parts = result["examples"], result["pretrained"]["captions"], result["model"]["captions"]
-    return {"some": [photo | {"before": b, "after": a} for photo, b, a in zip(*parts, strict=True)]}

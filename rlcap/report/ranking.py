@@ -33,7 +33,7 @@ def rank_trials(
 
 
 def _captions(run: Folder, trial: dict[str, Any]) -> list[str] | None:
-    """A trial of format version 1 has none."""
+    """The validation captions of a trial's best epoch, if it kept them."""
     folder = trial_folder(run, trial["trial"])
     return folder.read_json(CAPTIONS) if folder.has(CAPTIONS) else None
 

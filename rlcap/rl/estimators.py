@@ -1,4 +1,4 @@
-"""Estimators: from rollouts and their rewards [B, K], the advantage of each token [B, K, T]."""
+"""Advantage estimators: from rollouts and their rewards [B, K] to advantages [B, K, T]."""
 
 from collections.abc import Callable
 
@@ -9,12 +9,12 @@ from rlcap.rl.rollouts import Rollouts
 
 
 def monte_carlo(rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
-    """SeqGAN's: the value of the prefix that a token ends. The last one gets the reward itself."""
+    """SeqGAN's estimator: the value of the prefix that ends with the token."""
     return rollouts.prefix_values(completions)
 
 
 def monte_carlo_baseline(rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
-    """What a token adds to the value of the prefix before it."""
+    """That value, less the value of the prefix before the token."""
     return rollouts.prefix_values(completions, shortest=0).diff(dim=2)
 
 
@@ -34,10 +34,10 @@ ESTIMATORS: dict[str, Callable[[Rollouts, Tensor, int], Tensor]] = {
     "monte_carlo_baseline": monte_carlo_baseline,
     "self_critical": self_critical,
     "leave_one_out": leave_one_out,
-    "ppo": leave_one_out,  # it differs in the update: several clipped passes over the samples
+    "ppo": leave_one_out,  # PPO differs only in the update
 }
 
 
 def advantages(name: str, rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
-    """The named estimator's, and zero after a caption's end."""
+    """The named estimator's advantages, with zero after a caption's end."""
     return token_mask(rollouts.captions) * ESTIMATORS[name](rollouts, rewards, completions)

@@ -1,4 +1,4 @@
-"""What G and D minimise."""
+"""The losses of G and D."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rlcap.generators.interface import LogProbs
 from rlcap.models.tokens import token_mask
 from rlcap.rl.corpus import HumanCaptions
 
-_CLIP = 0.2  # how far PPO lets a token's probability move on one batch of samples
+_CLIP_RANGE = 0.2  # PPO's epsilon
 
 
 class Samples(NamedTuple):
@@ -18,84 +19,87 @@ class Samples(NamedTuple):
 
 
 class TrainBatch(NamedTuple):
-    """Captions for G to learn from, and each token's weight in the two losses [B, K, T]."""
+    """Captions for G to learn from, with each token's weight in the two losses. All [B, K, T]."""
 
     captions: Tensor
-    imitation: Tensor
+    nll_weights: Tensor
     advantages: Tensor
 
 
-def lesson(human: HumanCaptions | None, samples: Samples | None, weight: float = 1) -> TrainBatch:
-    """`weight` times the likelihood loss of human captions, plus the policy's loss on samples.
+def make_train_batch(
+    human: HumanCaptions | None, samples: Samples | None, nll_weight: float = 1
+) -> TrainBatch:
+    """For `nll_weight` times the NLL of the human captions, plus the samples' policy loss.
 
-    Both are means over real positions: the end token counts, and nothing after it does.
+    Each is a mean over tokens, including the end token. The weights already hold that division, so
+    the losses of a batch's parts add up to the loss of the whole.
     """
     parts = []
     if human:
-        real = token_mask(human.captions) & human.present[..., None]
-        parts.append((human.captions, weight * real / real.sum(), torch.zeros(real.shape)))
+        mask = token_mask(human.captions) & human.mask[..., None]
+        parts.append((human.captions, nll_weight * mask / mask.sum(), torch.zeros(mask.shape)))
     if samples:
-        real = token_mask(samples.captions)
-        parts.append((samples.captions, torch.zeros(real.shape), samples.advantages / real.sum()))
+        mask = token_mask(samples.captions)
+        parts.append((samples.captions, torch.zeros(mask.shape), samples.advantages / mask.sum()))
     return TrainBatch(*(torch.cat(tensors, dim=1) for tensors in zip(*parts, strict=True)))
 
 
 def generator_loss(
-    lesson: TrainBatch, likelihood: Tensor, policy: Tensor, first_policy: Tensor | None = None
+    batch: TrainBatch, log_probs: LogProbs, old_log_probs: Tensor | None = None
 ) -> Tensor:
-    """The loss, from the log-probabilities that G gives the lesson's tokens.
+    """The NLL plus the REINFORCE loss.
 
-    `first_policy` holds those of the first pass over the same samples. That makes the update
-    PPO's: a token whose probability has moved far enough its advantage's way gives no gradient.
+    With `old_log_probs`, from the first pass over the same samples, the second term is PPO's
+    clipped objective.
     """
-    gains = lesson.advantages * policy
-    if first_policy is not None:
-        ratios = (policy - first_policy).exp()
-        clipped = ratios.clamp(1 - _CLIP, 1 + _CLIP)
-        gains = torch.minimum(lesson.advantages * ratios, lesson.advantages * clipped)
-    return -(lesson.imitation * likelihood + gains).sum()
+    objective = batch.advantages * log_probs.policy
+    if old_log_probs is not None:
+        ratios = (log_probs.policy - old_log_probs).exp()
+        clipped = ratios.clamp(1 - _CLIP_RANGE, 1 + _CLIP_RANGE)
+        objective = torch.minimum(batch.advantages * ratios, batch.advantages * clipped)
+    return -(batch.nll_weights * log_probs.likelihood + objective).sum()
 
 
 class DiscriminatorLogits(NamedTuple):
-    """D's logits on a batch."""
+    human: Tensor  # [B, K, B] each human caption, paired with each image of the batch
+    mask: Tensor  # [B, K] which human captions count
+    generated: Tensor  # [B] a sampled caption, paired with its own image
 
-    human: Tensor  # [B, K, B] each human caption against each of the images
-    present: Tensor  # [B, K] which human captions count
-    generated: Tensor  # [B] a sampled caption against its own image
-
-    def own(self) -> Tensor:
+    def matched(self) -> Tensor:
+        """The logits [B, K] of the human captions with their own image."""
         return self.human.diagonal(dim1=0, dim2=2).T
 
-    def mismatched(self) -> Tensor:
-        """True where `human` has a caption that counts, against another image."""
+    def mismatch_mask(self) -> Tensor:
+        """[B, K, B], True where a caption that counts is paired with another image."""
         images = torch.arange(len(self.human), device=self.human.device)
-        return self.present[..., None] & (images[:, None, None] != images)
+        return self.mask[..., None] & (images[:, None, None] != images)
 
     def accuracies(self) -> dict[str, Tensor]:
         return {
-            "real": masked_mean(self.own() > 0, self.present),
+            "real": masked_mean(self.matched() > 0, self.mask),
             "generated": (self.generated <= 0).float().mean(),
-            "mismatched": masked_mean(self.human <= 0, self.mismatched()),
+            "mismatched": masked_mean(self.human <= 0, self.mismatch_mask()),
         }
 
 
-def discriminator_loss(verdicts: DiscriminatorLogits, sees_image: bool) -> Tensor:
+def discriminator_loss(logits: DiscriminatorLogits, sees_image: bool) -> Tensor:
     """Binary cross-entropy on human and generated captions.
 
-    A D that sees the image must also reject each human caption for the batch's other images, and
-    above all for the one that it fits best, and pick out the caption's own image among them.
+    A D that sees the image has three more terms: cross-entropy on all mismatched pairs, the same on
+    each caption's hardest mismatch, and a contrastive loss over the batch's images.
     """
-    human, present, generated = verdicts
-    accept, reject = masked_mean(F.softplus(-verdicts.own()), present), F.softplus(generated).mean()
+    human, mask, generated = logits
+    real_loss = masked_mean(F.softplus(-logits.matched()), mask)
+    generated_loss = F.softplus(generated).mean()
     if not sees_image:
-        return accept + reject
-    mismatched = verdicts.mismatched()
-    doubts = F.softplus(human) * mismatched
-    wrong = masked_mean(doubts, mismatched) + masked_mean(doubts.amax(dim=2), present)
-    contrast = masked_mean(human.logsumexp(dim=2) - verdicts.own(), present)
-    return accept + reject / 2 + wrong / 4 + contrast
+        return real_loss + generated_loss
+    mismatched = logits.mismatch_mask()
+    pair_losses = F.softplus(human) * mismatched
+    mismatch_loss = masked_mean(pair_losses, mismatched) + masked_mean(pair_losses.amax(2), mask)
+    contrastive_loss = masked_mean(human.logsumexp(dim=2) - logits.matched(), mask)
+    return real_loss + generated_loss / 2 + mismatch_loss / 4 + contrastive_loss
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean where `mask` is True, and 0 if it never is."""
+    """The mean where `mask` is True, or 0 if it never is."""
     return (values * mask).sum() / mask.sum().clamp(min=1)

@@ -1,8 +1,4 @@
-"""CUDA graphs. A token's step is dozens of small kernels, which take longer to launch than to run.
-
-A function is recorded when its tensors come in the same shapes again, and replayed from then on. It
-may depend on their values only through kernels. On other devices it is just called.
-"""
+"""CUDA graphs, for functions whose many small kernels take longer to launch than to run."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,36 +6,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MOST_GRAPHS = 8  # each keeps its memory; further shapes run without one
+from rlcap.runtime.torch_internals import copy_all
+
+_MAX_GRAPHS = 8  # each one keeps its memory, so further shapes run without a graph
 
 
 class CudaGraphed:
-    """A result is valid until the next call with the same shapes, which overwrites it."""
+    """Wraps a function of tensors. On a CPU, or if not `enabled`, it only calls the function.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    The second call with the same shapes records a graph, and later calls replay it. So the function
+    must not branch on its tensors' values, and the next such call overwrites its result.
+    """
+
+    def __init__(self, function: Callable[..., Any], enabled: bool = True) -> None:
+        self.function, self._max_graphs = function, _MAX_GRAPHS if enabled else 0
         self._graphs: dict[tuple[torch.Size, ...], Callable[..., Any]] = {}
         self._seen: set[tuple[torch.Size, ...]] = set()
 
     def __call__(self, *tensors: Tensor) -> Any:
         shapes = tuple(tensor.shape for tensor in tensors)
-        if tensors[0].is_cuda and shapes not in self._graphs and len(self._graphs) < _MOST_GRAPHS:
+        has_room = len(self._graphs) < self._max_graphs
+        if tensors[0].is_cuda and shapes not in self._graphs and has_room:
             if shapes in self._seen:
                 self._graphs[shapes] = self._record(tuple(tensor.clone() for tensor in tensors))
             self._seen.add(shapes)
-        return self._graphs.get(shapes, self._function)(*tensors)
+        return self._graphs.get(shapes, self.function)(*tensors)
 
     def _record(self, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
-        aside, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        aside.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):
-            self._function(*inputs)  # lets cuBLAS set itself up, which cannot be recorded
-        torch.cuda.current_stream().wait_stream(aside)
+        side_stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side_stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side_stream):
+            self.function(*inputs)  # a warm-up, since cuBLAS's set-up cannot be recorded
+        torch.cuda.current_stream().wait_stream(side_stream)
         with torch.cuda.graph(graph):
-            result = self._function(*inputs)
+            result = self.function(*inputs)
 
         def replay(*tensors: Tensor) -> Any:
-            torch._foreach_copy_(inputs, tensors)
+            copy_all(inputs, tensors)
             graph.replay()
             return result
 

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.memory import keep_freed_memory
+from rlcap.runtime.torch_internals import copy_all, cpu_has_bfloat16
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
-_DROPS_ROWS = {"cpu"}
+_DYNAMIC_SHAPE_DEVICES = {"cpu"}
 
 
 def default_device(choice: str | torch.device | None = None) -> torch.device:
@@ -24,57 +26,57 @@ def default_device(choice: str | torch.device | None = None) -> torch.device:
 
 
 def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
-    """With `auto`, bfloat16 where the hardware has it natively. Emulated, it is the slower one."""
+    """`auto` is bfloat16 only where the hardware supports it, since emulating it is slow."""
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
 def has_fixed_shapes(device: torch.device) -> bool:
-    """Whether to compute on padding rather than let shapes depend on the data.
+    """Whether to keep finished rows as padding, so that no shape depends on the data.
 
-    A CPU gains from every row that it can drop. A GPU would stall to tell the host how many remain.
+    A CPU is faster when it drops them. A GPU would have to wait while the host counts them.
     """
-    return device.type not in _DROPS_ROWS
+    return device.type not in _DYNAMIC_SHAPE_DEVICES
 
 
 def rows_at_once(device: torch.device) -> int:
-    """How many captions to write in one batch. It bounds memory, and suits a CPU's cache."""
+    """How many captions a small network takes in one batch. It suits a CPU's cache."""
     return 2048 if device.type == "cpu" else 32_768
 
 
 def freeze(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
-    """Readies a model for inference, in place. Its buffers, the features' moments, stay float32."""
+    """Prepares a model for inference, in place. Its buffers stay in float32."""
     for parameter in model.to(device).eval().requires_grad_(False).parameters():
         parameter.data = parameter.data.to(dtype)
     return model
 
 
 @torch.no_grad()
-def copy_weights(model: torch.nn.Module, weights: Iterable[torch.Tensor]) -> None:
-    """Sets a model's parameters in their order. A GPU does it in one kernel."""
-    torch._foreach_copy_(list(model.parameters()), list(weights))
+def copy_weights(parameters: Iterable[Tensor], values: Iterable[Tensor]) -> None:
+    """Sets each parameter to its value, in place."""
+    copy_all(list(parameters), list(values))
 
 
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """For training: float32 weights, and matrix products in `dtype`."""
-    # A CUDA graph cannot be recorded with the cache of cast weights on.
+    # A CUDA graph cannot be recorded while autocast caches its cast weights.
     enabled = dtype == torch.bfloat16
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for it on a GPU, and only a message on a CPU."""
-    of_cpu = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
-    return of_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+    """On a CPU, torch raises a plain RuntimeError, which only its message identifies."""
+    on_the_cpu = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    return on_the_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def configure_process(threads: int) -> None:
-    """Readies a process that trains for computing on the CPU."""
+    """Sets the thread count and the allocator of a process that trains."""
     torch.set_num_threads(threads)
     keep_freed_memory()
 
@@ -83,4 +85,4 @@ def on_cpu(state: Any) -> Any:
     """A copy of a state dict that a process without a GPU can receive."""
     if isinstance(state, dict):
         return {key: on_cpu(value) for key, value in state.items()}
-    return state.to("cpu", copy=True) if isinstance(state, torch.Tensor) else state
+    return state.detach().to("cpu", copy=True) if isinstance(state, Tensor) else state

@@ -9,8 +9,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc hands a large block back to the kernel as soon as it is freed, so each step would fault
-    its tensors' pages in again. That can take longer than the arithmetic on them.
+    """Stops glibc from returning large freed blocks to the kernel.
+
+    Otherwise each step page-faults on all its tensors, which can cost more than its arithmetic.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

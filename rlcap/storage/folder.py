@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from pyarrow import fs
 
 from rlcap.runtime.errors import UserError
+from rlcap.storage.formats import Format
 from rlcap.storage.leases import Lease
 
 PathLike = str | os.PathLike[str]
@@ -27,18 +28,6 @@ PathLike = str | os.PathLike[str]
 _LOCK = ".lock"
 _PARTIAL = ".partial"
 _CHUNK = 2**26
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A kind of folder that rlcap makes. `<name>.json` marks it and holds its format version."""
-
-    name: str
-    version: int
-
-    @property
-    def manifest(self) -> str:
-        return f"{self.name}.json"
 
 
 def below(address: str, name: str) -> str:
@@ -190,10 +179,10 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1, ensure_ascii=False).encode())
 
-    def write_manifest(self, kind: Kind, fields: Mapping[str, Any]) -> None:
+    def write_manifest(self, kind: Format, fields: Mapping[str, Any]) -> None:
         self.write_json(kind.manifest, {"format_version": kind.version, **fields})
 
-    def read_manifest(self, kind: Kind) -> dict[str, Any]:
+    def read_manifest(self, kind: Format) -> dict[str, Any]:
         manifest = self.read_json(kind.manifest) if self.has(kind.manifest) else None
         if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
             raise UserError(
@@ -205,7 +194,7 @@ class Folder:
                 f"{self} is a {kind.name} of format version {manifest['format_version']}, and this "
                 f"rlcap reads up to version {kind.version}. Upgrade rlcap."
             )
-        return manifest
+        return kind.upgrade(manifest)
 
     @contextmanager
     def lock(self, name: str = _LOCK, wait: bool = True) -> Iterator[None]:
@@ -227,7 +216,7 @@ class Folder:
             lock.release()
 
     @contextmanager
-    def claim(self, kind: Kind, wait: bool = False) -> Iterator[dict[str, Any]]:
+    def claim(self, kind: Format, wait: bool = False) -> Iterator[dict[str, Any]]:
         """Holds the folder for writing and yields its manifest.
 
         Refuses a folder that holds anything but this kind, and one that another process holds.
@@ -245,7 +234,7 @@ class Folder:
                 self.write_manifest(kind, {})
             yield self.read_manifest(kind)
 
-    def share(self, kind: Kind) -> None:
+    def share(self, kind: Format) -> None:
         """Makes this a folder of a kind that many processes write to, or checks that it is one."""
         with self.claim(kind, wait=True):
             pass

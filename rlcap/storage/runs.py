@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 from rlcap.runtime.errors import UserError
-from rlcap.storage.folder import Folder, Kind
+from rlcap.storage.folder import Folder
 
-RUN = Kind("run", version=2)
 HISTORY = "history.json"
 CAPTIONS = "captions.json"
-"""The best model's, for the validation photos."""
+"""The best model's captions for the validation photos."""
 RESULT = "result.json"
 """Written last, so it marks a run or a trial as finished."""
 EVENTS = "events"
@@ -18,43 +17,35 @@ REPORT = "report.html"
 BEST_CONFIG = "best.yaml"
 ENDED = ("done", "pruned")
 
-# What format version 1 did, where later ones have a setting.
-_IN_VERSION_1 = {
-    "decoding.method": "beam",
-    "decoding.length_bonus": 0,
-    "discriminator.weight_decay": 0,
-    "discriminator.max_accuracy": None,
-    "policy.weight_decay": 0,
-}
-
 
 class Origin(NamedTuple):
+    """Where a run's settings come from."""
+
     named: str | None
-    """The config of rlcap's own that the settings start from, if any."""
+    """The built-in config that they start from, if any."""
     given: set[str]
     """The keys whose values the user chose."""
 
-    def after(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """What a manifest says of its origin, once this command has resumed its run."""
+    def merged_with(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """The origin to store in a run's manifest, when this command starts or resumes the run."""
         given = sorted({*self.given, *manifest.get("given", ())})
         return {"named": manifest.get("named", self.named), "given": given}
 
 
 def settings_to_keep(manifest: dict[str, Any], origin: Origin) -> dict[str, Any]:
-    """What a run began with, where the user chose no value then or now.
+    """The stored values of the settings that the user did not choose, at the start or now.
 
-    Defaults and the named configs change between releases, and a run keeps those that it had.
+    A resumed run keeps its original defaults, even after rlcap is upgraded.
     """
-    together = origin.after(manifest)
-    if "command" not in manifest or together["named"] != origin.named:
+    merged = origin.merged_with(manifest)
+    if "command" not in manifest or merged["named"] != origin.named:
         return {}
-    stored = _IN_VERSION_1 | manifest if manifest["format_version"] == 1 else manifest
-    chosen = {key for key in stored if key in together["given"] or key.startswith("data.")}
-    return {key: stored[key] for key in stored.keys() - chosen}
+    chosen = {key for key in manifest if key in merged["given"] or key.startswith("data.")}
+    return {key: manifest[key] for key in manifest.keys() - chosen}
 
 
 def check_same(folder: Folder, stored: dict[str, Any], given: dict[str, Any]) -> None:
-    """Refuses to go on with a run under other settings. Those that it predates are not compared."""
+    """Refuses to resume a run with other settings. Settings newer than the run are ignored."""
     changes = [
         f"{key} was {stored[key]!r} and is now {value!r}"
         for key, value in given.items()
@@ -68,7 +59,7 @@ def check_same(folder: Folder, stored: dict[str, Any], given: dict[str, Any]) ->
 
 
 def is_finished(run: Folder) -> bool:
-    """A search with failed or waiting trials is not: the same command goes on with them."""
+    """A search with failed or waiting trials is unfinished, and its command resumes them."""
     if not run.has(RESULT):
         return False
     result = run.read_json(RESULT)
@@ -85,7 +76,7 @@ def trial_folder(run: Folder, number: int) -> Folder:
 
 
 def trial_row(run: Folder, number: int, settings: dict[str, Any], metric: str) -> dict[str, Any]:
-    """How a trial stands. `seconds_alone` also counts the epochs that it took from the cache."""
+    """A trial's row in the search's table. `seconds_alone` includes its cached epochs."""
     folder, name = trial_folder(run, number), f"val/{metric}"
     history = history_of(folder)
     return {

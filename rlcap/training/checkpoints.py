@@ -15,14 +15,14 @@ _NEWEST, _PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
 
 
 def save_checkpoint(folder: Folder, state: dict[str, Any]) -> None:
-    """The one before it is kept, in case this one is damaged."""
+    """Keeps the previous checkpoint too, in case this one gets damaged."""
     if folder.has(_NEWEST):
         folder.rename(_NEWEST, _PREVIOUS)
     write_state(folder, _NEWEST, state)
 
 
 def load_checkpoint(folder: Folder) -> dict[str, Any] | None:
-    """The newest that is whole, or None if the run has none yet."""
+    """The newest undamaged checkpoint, or None if the run has none yet."""
     if state := read_state(folder, _NEWEST):
         return state
     state, present = read_state(folder, _PREVIOUS), sorted(folder.names() & {_NEWEST, _PREVIOUS})
@@ -32,19 +32,19 @@ def load_checkpoint(folder: Folder) -> dict[str, Any] | None:
             "damaged to train from the start."
         )
     if _NEWEST in present:
-        say(f"{folder / _NEWEST} is damaged. Going on from the checkpoint before it.")
-        folder.remove(_NEWEST)  # or the next save would put it in the good one's place
+        say(f"{folder / _NEWEST} is damaged. Resuming from the checkpoint before it.")
+        folder.remove(_NEWEST)  # or the next save would move it over the good one
     return state
 
 
 def prune_checkpoints(folder: Folder) -> None:
-    """Keeps only the last of a finished run."""
+    """Deletes the previous checkpoint, which a finished run does not need."""
     if folder.has(_NEWEST):
         folder.remove(_PREVIOUS)
 
 
 def write_state(folder: Folder, name: str, state: dict[str, Any]) -> None:
-    torch.save(state, content := io.BytesIO())  # into a file, torch would garble a disk's errors
+    torch.save(state, content := io.BytesIO())  # torch would hide the cause of a failed write
     folder.write(name, content.getvalue())
 
 
@@ -57,7 +57,7 @@ def read_state(folder: Folder, name: str) -> dict[str, Any] | None:
         if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch ignores its own checksums
             return None
         return torch.load(io.BytesIO(content), weights_only=True)
-    except Exception as error:  # damage raises many kinds
+    except Exception as error:  # a damaged file can raise almost any error
         if is_out_of_memory(error):
             raise
         return None

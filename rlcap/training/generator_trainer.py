@@ -1,109 +1,109 @@
-"""Updates of G, and the average of its weights."""
+"""Gradient updates of G, and an exponential moving average (EMA) of its weights."""
 
-import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlcap.generators.lstm.generator import Generator
+from rlcap.generators.interface import Generator
 from rlcap.models.features import Features
 from rlcap.rl.losses import TrainBatch, generator_loss
 from rlcap.runtime.cuda_graphs import CudaGraphed
-from rlcap.runtime.devices import mixed_precision, on_cpu
+from rlcap.runtime.devices import copy_weights, mixed_precision, on_cpu
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.torch_internals import lerp_all
 
-_MOST_GRADIENT_NORM = 1.0
+_MAX_GRADIENT_NORM = 1.0
 
 
 class GeneratorTrainer:
-    """Validation and saved models use `average`, a moving average over about `horizon` updates.
+    """Validation and saved models use `ema`, which averages over about `ema_horizon` updates.
 
-    It stands in for a decaying learning rate, which would tie every epoch to the total.
+    The EMA replaces learning-rate decay, which would make each epoch depend on how many follow it.
     """
 
     def __init__(
         self,
         generator: Generator,
         dtype: torch.dtype,
-        horizon: int,
+        ema_horizon: int,
         learning_rate: float,
         weight_decay: float,
     ) -> None:
-        self.generator, self.average = generator, copy.deepcopy(generator)
-        self._weights = list[Tensor](generator.parameters())
-        self._means = list[Tensor](self.average.parameters())
+        self.generator, self.dtype, self._ema_horizon = generator, dtype, ema_horizon
+        self.weights = generator.trainable()
+        self.ema = {name: each.detach().clone() for name, each in self.weights.items()}
+        self._parameters = list[Tensor](self.weights.values())
         self.optimizer = torch.optim.AdamW(
-            self._weights, learning_rate, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True
+            self._parameters, learning_rate, (0.9, 0.99), weight_decay=weight_decay, fused=True
         )
-        self.dtype, self._horizon = dtype, horizon
-        sizes = [weights.numel() for weights in self._weights]
-        self._results = generator.word_bias.new_zeros(1 + sum(sizes))  # the gradient, then the loss
-        for weights, gradient in zip(self._weights, self._results[:-1].split(sizes), strict=True):
-            weights.grad = gradient.view_as(weights)
-        self._differentiate = CudaGraphed(self._find_gradient)
-        self._first_policy = list[Tensor]()
-        self.updates = 0  # in the present stage
+        # One buffer holds all gradients and then the loss, so one all-reduce covers them.
+        sizes = [each.numel() for each in self._parameters]
+        self._buffer = torch.zeros(sum(sizes) + 1, device=generator.device)
+        for each, gradient in zip(self._parameters, self._buffer[:-1].split(sizes), strict=True):
+            each.grad = gradient.view_as(each)
+        self._backward = CudaGraphed(self._forward_backward, generator.supports_cuda_graphs)
+        self._old_log_probs = list[Tensor]()
+        self.updates = 0  # in the current stage
 
     def update(
         self,
         features: Features,
-        lesson: TrainBatch,
+        batch: TrainBatch,
         keys: Tensor,
-        again: bool = False,
+        repeat: bool = False,
         all_reduce: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
-        """Returns the loss, for `read_losses`. Until then, the host need not wait for a GPU.
+        """Returns the loss as a tensor, so that the host does not wait for a GPU.
 
-        `keys` [B] decide dropout. `again` marks a further pass over the last lesson. Where each
-        learner has a part of the batch, `all_reduce` sums a tensor over them in place.
+        `keys` [B] seed dropout. `repeat` marks one of PPO's later passes over the last batch.
+        `all_reduce` sums a tensor in place over the learners that share a batch.
         """
-        inputs = (part.to(self._results.device, non_blocking=True) for part in (keys, *lesson))
-        policy = self._differentiate(*features, *inputs, *(self._first_policy if again else ()))
-        if not again:
-            self._first_policy = [policy]
+        inputs = (part.to(self._buffer.device, non_blocking=True) for part in (keys, *batch))
+        log_probs = self._backward(*features, *inputs, *(self._old_log_probs if repeat else ()))
+        if not repeat:
+            self._old_log_probs = [log_probs]
         if all_reduce:
-            all_reduce(self._results)
-        return self._descend()
+            all_reduce(self._buffer)
+        return self._optimizer_step()
 
-    def _find_gradient(
+    def _forward_backward(
         self,
         vectors: Tensor,
         grids: Tensor,
         keys: Tensor,
         captions: Tensor,
-        imitation: Tensor,
+        nll_weights: Tensor,
         advantages: Tensor,
-        first_policy: Tensor | None = None,
+        old_log_probs: Tensor | None = None,
     ) -> Tensor:
         with mixed_precision(captions.device, self.dtype):
-            likelihood, policy = self.generator(Features(vectors, grids), captions, keys)
-        lesson = TrainBatch(captions, imitation, advantages)
-        loss = generator_loss(lesson, likelihood, policy, first_policy)
-        parts = *torch.autograd.grad(loss, self._weights), loss.detach()
-        torch.cat([part.flatten() for part in parts], out=self._results)
-        return policy.detach()
+            log_probs = self.generator.log_probs(Features(vectors, grids), captions, keys)
+        batch = TrainBatch(captions, nll_weights, advantages)
+        loss = generator_loss(batch, log_probs, old_log_probs)
+        parts = *torch.autograd.grad(loss, self._parameters), loss.detach()
+        torch.cat([part.flatten() for part in parts], out=self._buffer)
+        return log_probs.policy.detach()
 
     @torch.no_grad()
-    def _descend(self) -> Tensor:
-        gradient, loss = self._results[:-1], self._results[-1]
+    def _optimizer_step(self) -> Tensor:
+        gradient, loss = self._buffer[:-1], self._buffer[-1]
         norm = gradient.dot(gradient).sqrt()
-        gradient /= (norm / _MOST_GRADIENT_NORM).clamp(min=1)
+        gradient /= (norm / _MAX_GRADIENT_NORM).clamp(min=1)
         self.optimizer.step()
         self.updates += 1
-        # Early on, the average follows the last quarter of the updates.
-        share = min(1, max(1 / self._horizon, 4 / self.updates))
-        torch._foreach_lerp_(self._means, self._weights, share)
+        # Early in a stage, the EMA covers about the last quarter of the updates.
+        rate = min(1, max(1 / self._ema_horizon, 4 / self.updates))
+        lerp_all(list(self.ema.values()), self._parameters, rate)
         return loss.where(norm.isfinite(), torch.nan)
 
     def restart(
-        self, weights: dict[str, Tensor], learning_rate: float, weight_decay: float
+        self, weights: Mapping[str, Tensor], learning_rate: float, weight_decay: float
     ) -> None:
-        """Goes on from `weights` with a fresh optimiser."""
-        self.generator.load_state_dict(weights)
-        self.average.load_state_dict(weights)
+        """Continues from `weights` with a new optimiser state and a new EMA."""
+        self._load(weights, weights)
         self.optimizer.state.clear()
         for group in self.optimizer.param_groups:
             group.update(lr=learning_rate, weight_decay=weight_decay)
@@ -111,21 +111,25 @@ class GeneratorTrainer:
 
     def get_state(self) -> dict[str, Any]:
         """The whole state, as tensors and plain values."""
-        parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return {**on_cpu(parts), "updates": self.updates}
+        optimizer = self.optimizer.state_dict()
+        state = {"generator": self.weights, "average": self.ema, "optimizer": optimizer}
+        return {**on_cpu(state), "updates": self.updates}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for name, part in self._parts().items():
-            part.load_state_dict(on_cpu(state[name]))
+        self._load(state["generator"], state["average"])
+        self.optimizer.load_state_dict(on_cpu(state["optimizer"]))
         self.updates = state["updates"]
 
-    def _parts(self) -> dict[str, Any]:
-        return {"generator": self.generator, "average": self.average, "optimizer": self.optimizer}
+    def _load(self, weights: Mapping[str, Tensor], ema: Mapping[str, Tensor]) -> None:
+        self.generator.load_weights(weights)
+        copy_weights(self.ema.values(), (ema[name].to(self._buffer.device) for name in self.ema))
 
 
 def read_losses(losses: Sequence[Tensor]) -> list[float]:
-    """The losses of some updates, after which G's weights are known to be usable."""
-    figures = torch.stack(list(losses)).tolist()
-    if not all(map(math.isfinite, figures)):
-        raise UserError("G's gradient is not finite. Start a run with a lower learning rate.")
-    return figures
+    """Copies the losses of some updates to the host, and checks that none of them diverged."""
+    values = torch.stack(list(losses)).tolist()
+    if not all(map(math.isfinite, values)):
+        raise UserError(
+            "The generator's gradient is not finite. Start a run with a lower learning rate."
+        )
+    return values

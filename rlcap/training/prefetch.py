@@ -1,4 +1,4 @@
-"""The samples for a round's steps, from weights that lag by a bounded number of them."""
+"""Samples rollouts ahead of the learner, from weights that are a bounded number of steps old."""
 
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
@@ -6,32 +6,32 @@ from typing import TypeVar
 
 import numpy as np
 
-from rlcap.rl.corpus import Batches
+from rlcap.training.batches import Batches
 
 Arrays = dict[str, np.ndarray]
-Feed = Iterator[Arrays]
-Ticket = TypeVar("Ticket")
+Future = TypeVar("Future")
 
 
-def feed(
+def prefetch(
     batches: Batches,
     steps: range,
     max_lag: int,
-    request: Callable[[range, int], Ticket],
-    collect: Callable[[Ticket], list[Arrays]],
-) -> Feed:
-    """`request(steps, now)` starts sampling from the weights of step `now`, and `collect` waits.
+    request: Callable[[range, int], Future],
+    collect: Callable[[Future], list[Arrays]],
+) -> Iterator[Arrays]:
+    """Yields each step's rollouts.
 
-    With a lag, several batches are sampled at once, which costs far less for each, and the next
-    ones are under way while these are learnt.
+    `request(steps, now)` starts sampling some steps with the weights of step `now`, and `collect`
+    waits for the result. With a lag, one request covers several steps, which is cheaper for each,
+    and the next request runs while the learner trains on this one.
     """
     size = max(1, (max_lag + 1) // 2)
     chunks = [steps[start : start + size] for start in range(0, len(steps), size)]
-    ahead = None
-    for chunk, following in zip_longest(chunks, chunks[1:]):
-        own = ahead or request(chunk, chunk.start)
-        ahead = request(following, chunk.start) if max_lag and following else None
-        parts, end = collect(own), 0
+    pending = None
+    for chunk, next_chunk in zip_longest(chunks, chunks[1:]):
+        current = pending or request(chunk, chunk.start)
+        pending = request(next_chunk, chunk.start) if max_lag and next_chunk else None
+        parts, end = collect(current), 0
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         for step in chunk:
             start, end = end, end + len(batches[step])

@@ -1,4 +1,4 @@
-"""The schedule's epochs, turned into numbered batches."""
+"""Turns the config's epoch counts into numbered steps. A step is one batch of images."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ class Stage(StrEnum):
     ADVERSARIAL = "adversarial"
 
 
-COUNTS = {
+LENGTH_SETTINGS = {
     Stage.PRETRAIN_G: "schedule.generator_pretrain_epochs",
     Stage.PRETRAIN_D: "schedule.discriminator_pretrain_epochs",
     Stage.ADVERSARIAL: "schedule.adversarial_epochs",
@@ -34,41 +34,46 @@ class Schedule:
     def __init__(self, config: Config, batch_size: int, training_images: int) -> None:
         counts, reranks = config.schedule, config.decoding.method == "consensus"
         self._per_epoch = math.ceil((counts.epoch_images or training_images) / batch_size)
-        needs_d = bool(config.reward.discriminator and (counts.adversarial_epochs or reranks))
+        trains_d = bool(config.reward.discriminator and (counts.adversarial_epochs or reranks))
         self.lengths = {
             Stage.START: int(bool(config.start_from)),
             Stage.PRETRAIN_G: counts.generator_pretrain_epochs,
-            Stage.PRETRAIN_D: needs_d * counts.discriminator_pretrain_epochs,
+            Stage.PRETRAIN_D: trains_d * counts.discriminator_pretrain_epochs,
             Stage.ADVERSARIAL: counts.adversarial_epochs,
         }
         self.epochs = [(stage, i) for stage, count in self.lengths.items() for i in range(count)]
-        self._g = self._batches(counts.generator_epochs)
-        self._d = needs_d * self._batches(counts.discriminator_epochs)
-        self._turn = counts.turn_batches or self._g
+        self._g_steps = self._batches(counts.generator_epochs)
+        self._d_steps = trains_d * self._batches(counts.discriminator_epochs)
+        self._turn_steps = counts.turn_batches or self._g_steps
 
     def _batches(self, epochs: float) -> int:
         return max(1, round(epochs * self._per_epoch)) if epochs else 0
 
     def has_discriminator(self, stage: Stage) -> bool:
         """Whether D has been trained by the end of an epoch of this stage."""
-        trained = self.lengths[Stage.PRETRAIN_D] or self._d
+        trained = self.lengths[Stage.PRETRAIN_D] or self._d_steps
         return stage in (Stage.PRETRAIN_D, Stage.ADVERSARIAL) and bool(trained)
 
     def pretraining(self, epoch: int) -> range:
         return range(epoch * self._per_epoch, (epoch + 1) * self._per_epoch)
 
     def policy_steps(self, epoch: int) -> range:
-        return range(epoch * self._g, (epoch + 1) * self._g)
+        return range(epoch * self._g_steps, (epoch + 1) * self._g_steps)
 
     def turns(self, epoch: int) -> Iterator[Turn]:
-        """One adversarial epoch. D's batches are spread evenly over G's."""
+        """The turns of one adversarial round. D's steps are spread evenly among G's."""
         pretrained = self.lengths[Stage.PRETRAIN_D] * self._per_epoch
         steps = self.policy_steps(epoch)
-        for start in range(0, self._g, self._turn):
-            own = steps[start : start + self._turn]
-            first, last = (pretrained + step * self._d // self._g for step in (own.start, own.stop))
-            yield Turn(own, range(first, last))
+        for start in range(0, self._g_steps, self._turn_steps):
+            turn = steps[start : start + self._turn_steps]
+            first, last = (
+                pretrained + step * self._d_steps // self._g_steps
+                for step in (turn.start, turn.stop)
+            )
+            yield Turn(turn, range(first, last))
 
     def steps_per_epoch(self, stage: Stage) -> int:
-        """G's and D's together."""
-        return {Stage.START: 0, Stage.ADVERSARIAL: self._g + self._d}.get(stage, self._per_epoch)
+        """The steps of G and D together."""
+        return {Stage.START: 0, Stage.ADVERSARIAL: self._g_steps + self._d_steps}.get(
+            stage, self._per_epoch
+        )

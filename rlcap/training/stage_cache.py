@@ -1,4 +1,4 @@
-"""The state after an epoch, stored under a hash of everything that decides it."""
+"""The stage cache: a run's state after an epoch, stored under a hash of all that led to it."""
 
 import hashlib
 import inspect
@@ -10,84 +10,81 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import rlcap
 import rlcap_envs
 from rlcap.config.files import settings_of
 from rlcap.config.settings import Config
 from rlcap.runtime.errors import UserError
-from rlcap.storage.folder import Folder, Kind
+from rlcap.storage.folder import Folder
 from rlcap.training.checkpoints import read_state, write_state
 from rlcap.training.context import RunContext
-from rlcap.training.schedule import COUNTS, Stage
+from rlcap.training.schedule import LENGTH_SETTINGS, Stage
 from rlcap.training.user_reward import find_function
 
-CACHE = Kind("cache", version=1)
-Stops = Collection[tuple[Stage, int]]
-"""The epochs, by stage and number from 1, after which some other trial may part from this one."""
+BranchPoints = Collection[tuple[Stage, int]]
+"""The epochs, as a stage and a number from 1, after which another trial may diverge."""
 
-# Every setting decides a stage unless it is listed for it, so a new one can only cause misses.
-_NEVER = ("data.", "start_from", "cache", "resources.", "search.", "decoding.method")
-_OF_ROUNDS = (
+# A stage's hash covers every setting but those listed here, so a new setting can only cause misses.
+_ALWAYS_IGNORED = ("data.", "start_from", "cache", "resources.", "search.", "decoding.method")
+_ADVERSARIAL_SETTINGS = (
     "policy.",
     "reward.",
     "schedule.generator_epochs",
     "schedule.discriminator_epochs",
     "schedule.turn_batches",
 )
-_IDLE: dict[Stage, tuple[str, ...]] = {
-    Stage.START: (*_OF_ROUNDS, "discriminator."),
-    Stage.PRETRAIN_G: (*_OF_ROUNDS, "discriminator."),
-    Stage.PRETRAIN_D: _OF_ROUNDS,
+_IGNORED: dict[Stage, tuple[str, ...]] = {
+    Stage.START: (*_ADVERSARIAL_SETTINGS, "discriminator."),
+    Stage.PRETRAIN_G: (*_ADVERSARIAL_SETTINGS, "discriminator."),
+    Stage.PRETRAIN_D: _ADVERSARIAL_SETTINGS,
     Stage.ADVERSARIAL: (),
 }
 
 
 class StageCache:
-    """Of the trials that need an entry, one trains it while the others wait on its lock."""
+    """If several trials need an entry, one trains it while the others wait for its lock."""
 
-    def __init__(self, job: RunContext, stops: Stops) -> None:
-        self._folder = Folder.at(job.config.cache) if job.config.cache else None
-        self._keys = dict(enumerate(epoch_keys(job), 1)) if self._folder else {}
-        epochs = enumerate(job.schedule.epochs, 1)
-        self._stops = [done for done, (stage, epoch) in epochs if (stage, epoch + 1) in stops]
+    def __init__(self, context: RunContext, points: BranchPoints) -> None:
+        self._folder = Folder.at(context.config.cache) if context.config.cache else None
+        self._keys = dict(enumerate(epoch_keys(context), 1)) if self._folder else {}
+        epochs = enumerate(context.schedule.epochs, 1)
+        self._points = [done for done, (stage, epoch) in epochs if (stage, epoch + 1) in points]
         self._lock: ExitStack | None = None
         self._unstored: tuple[str, dict[str, Any]] | None = None
 
-    def take_or_claim(self, done: int) -> dict[str, Any] | None:
-        """The furthest state past `done` epochs. With None, it is this trial's turn to train."""
+    def load_or_claim(self, done: int) -> dict[str, Any] | None:
+        """The furthest cached state after `done` epochs. None means that this trial must train."""
         if not self._folder or self._lock:
             return None
-        if state := self._furthest(self._folder, done):
+        if state := self._load_furthest(self._folder, done):
             return state
-        if ahead := [stop for stop in self._stops if stop > done]:
+        if ahead := [point for point in self._points if point > done]:
             self._lock = ExitStack()
             self._lock.enter_context(self._folder.lock(f"{self._keys[ahead[0]]}.lock"))
-            state = self._furthest(self._folder, done)
+            state = self._load_furthest(self._folder, done)
         if state:
             self.release()
         return state
 
     def offer(self, done: int, state: dict[str, Any]) -> None:
-        """Stores the state after `done` epochs, if that is what this trial claimed."""
+        """Takes the state after `done` epochs, and stores it if that is the claimed entry."""
         if self._lock:
             self._unstored = f"{self._keys[done]}.pt", state
-            if done in self._stops:
-                self._store()
-                self.release()
+            if done in self._points:
+                self._store_and_unlock()
 
     def release(self) -> None:
-        """A trial that is stopped early stores how far it got, since its twins will stop there."""
-        with self._lock or nullcontext(), suppress(UserError):  # they can do without
-            self._lock = None
-            self._store()
+        """Ends a claim early. A pruned trial stores its last epoch for trials that share it."""
+        with suppress(UserError):  # if that write fails, they train the epochs again
+            self._store_and_unlock()
 
-    def _store(self) -> None:
-        unstored, self._unstored = self._unstored, None
-        if self._folder and unstored:
-            write_state(self._folder, *unstored)
+    def _store_and_unlock(self) -> None:
+        lock, unstored, self._lock, self._unstored = self._lock, self._unstored, None, None
+        with lock or nullcontext():
+            if self._folder and unstored:
+                write_state(self._folder, *unstored)
 
-    def _furthest(self, folder: Folder, done: int) -> dict[str, Any] | None:
-        """A damaged entry is passed over, and replaced once its epochs are trained again."""
+    def _load_furthest(self, folder: Folder, done: int) -> dict[str, Any] | None:
+        """A damaged entry is skipped, and replaced once its epochs are trained again."""
         present = folder.names()
         for name in (f"{self._keys[epochs]}.pt" for epochs in range(len(self._keys), done, -1)):
             if name in present and (state := read_state(folder, name)):
@@ -95,31 +92,36 @@ class StageCache:
         return None
 
 
-def stops_of(config: Config, lengths: Mapping[str, Collection[int]]) -> Stops:
-    """Where each stage may end, given all values of the settings that a search varies."""
+def branch_points(config: Config, lengths: Mapping[str, Collection[int]]) -> BranchPoints:
+    """Where each stage may end. `lengths` has the values that a search tries for each setting."""
     settings = settings_of(config)
-    return {(s, count) for s, key in COUNTS.items() for count in lengths.get(key, [settings[key]])}
+    return {
+        (s, count)
+        for s, key in LENGTH_SETTINGS.items()
+        for count in lengths.get(key, [settings[key]])
+    }
 
 
-def epoch_keys(job: RunContext) -> list[str]:
-    """A key for the state after each epoch. It is a chain, so it covers the epochs before."""
-    settings, keys = settings_of(job.config), []
-    key = _digest(_code(), job.dataset.fingerprint, job.architecture, job.vocabulary.words)
-    if job.parent:
-        key = _digest(key, hashlib.sha256(job.parent.generator.weights).hexdigest())
-    for stage, epoch in job.schedule.epochs:
-        idle = (*_NEVER, *COUNTS.values(), *_IDLE[stage])
-        deciding = {name: value for name, value in settings.items() if not name.startswith(idle)}
-        if function := deciding.get("reward.function"):
-            deciding["its module"] = _source(function)
-        keys.append(key := _digest(key, stage, epoch, deciding))
+def epoch_keys(context: RunContext) -> list[str]:
+    """A cache key for each epoch. Each key includes the one before it."""
+    settings, keys = settings_of(context.config), []
+    networks, data = context.networks, context.data.dataset.fingerprint
+    key = _digest(_code_hash(), data, networks.generator_architecture, networks.vocabulary.words)
+    if networks.parent:
+        key = _digest(key, hashlib.sha256(networks.parent.generator.weights).hexdigest())
+    for stage, epoch in context.schedule.epochs:
+        ignored = (*_ALWAYS_IGNORED, *LENGTH_SETTINGS.values(), *_IGNORED[stage])
+        relevant = {name: value for name, value in settings.items() if not name.startswith(ignored)}
+        if function := relevant.get("reward.function"):
+            relevant["its module"] = _source(function)
+        keys.append(key := _digest(key, stage, epoch, relevant))
     return keys
 
 
 @cache
-def _code() -> str:
+def _code_hash() -> str:
     """A hash of rlcap's source, since another version may train differently."""
-    return hash_sources(Path(rlcap.__file__).parent, Path(rlcap_envs.__file__).parent)
+    return hash_sources(Path(__file__).parents[1], Path(rlcap_envs.__file__).parent)
 
 
 def hash_sources(*packages: Path) -> str:

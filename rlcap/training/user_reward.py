@@ -12,12 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlcap.data.store import Dataset
+from rlcap.generators.interface import Tokenizer
 from rlcap.runtime.errors import UserError
-from rlcap.training.context import RunContext
 from rlcap_envs import Reward
 
 
 class PhotoInfo(NamedTuple):
+    """What the function is told about each caption's photo."""
+
     id: str
     path: str
     references: list[str]
@@ -25,7 +28,7 @@ class PhotoInfo(NamedTuple):
 
 @cache
 def find_function(name: str) -> Callable[[list[str], list[PhotoInfo]], Sequence[float]]:
-    """Looks among the installed packages, and in the working directory."""
+    """Imports `module:name` from the installed packages or the working directory."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
@@ -40,23 +43,23 @@ def find_function(name: str) -> Callable[[list[str], list[PhotoInfo]], Sequence[
     return function
 
 
-def user_reward(name: str, job: RunContext, dataset_rows: np.ndarray) -> Reward:
-    """The named function's, for captions of the training images `dataset_rows` [B]."""
-    photos = list(
-        map(PhotoInfo, *(job.dataset.column(key, dataset_rows) for key in PhotoInfo._fields))
-    )
+def user_reward(
+    name: str, tokenizer: Tokenizer, dataset: Dataset, dataset_rows: np.ndarray
+) -> Reward:
+    """The named function as a reward, for the training images `dataset_rows` [B]."""
+    photos = list(map(PhotoInfo, *(dataset.column(key, dataset_rows) for key in PhotoInfo._fields)))
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
-        texts = job.vocabulary.decode(captions.tolist())
-        paid = find_function(name)(texts, [photos[image] for image in images.tolist()])
+        texts = tokenizer.decode(captions.tolist())
+        returned = find_function(name)(texts, [photos[image] for image in images.tolist()])
         try:
-            rewards = torch.as_tensor(paid, dtype=torch.float32, device=images.device)
+            rewards = torch.as_tensor(returned, dtype=torch.float32, device=images.device)
         except (TypeError, ValueError, RuntimeError):
             rewards = torch.empty(0)
         if rewards.shape != images.shape or not rewards.isfinite().all():
             raise UserError(
                 f"reward.function {name} must return one finite number for each of its "
-                f"{len(texts)} captions, but gave {reprlib.repr(paid)}."
+                f"{len(texts)} captions, but gave {reprlib.repr(returned)}."
             )
         return rewards
 

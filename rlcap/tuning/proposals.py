@@ -12,30 +12,29 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from rlcap.config.settings import Config
 from rlcap.storage.folder import Folder
-from rlcap.tuning.space import Choice, Interval, Space, count_trials
+from rlcap.tuning.space import Choice, Interval, TrialPlan
 
-_OF_A_START = ("schedule.generator_pretrain_epochs", "schedule.adversarial_epochs")
+_SHARED_START = ("schedule.generator_pretrain_epochs", "schedule.adversarial_epochs")
 _PROPOSED = "proposed.json"
-_MOST_REPEATS = 100  # proposals in a row that were tried already, before the space counts as spent
+_MAX_REPEATS = 100  # after so many repeated proposals in a row, the space counts as exhausted
 
 
 class ListedProposals:
-    """Trials by their number, from 1."""
+    """The trials of a grid or random search. Iterating gives their numbers, which start at 1."""
 
     def __init__(self, choices: list[Choice]) -> None:
         self.choices = choices
 
     def __iter__(self) -> Iterator[int]:
-        """The shortest first, and neighbours with different starts, so that few wait on others."""
+        """Short trials come first. Neighbours differ in pre-training, so few wait for a lock."""
 
         def rank(number: int) -> tuple[Any, int]:
             choice = self.choices[number - 1]
             return choice.get("schedule.adversarial_epochs", 0), turns[number - 1]
 
         counters: dict[str, Iterator[int]] = {}
-        starts = (repr([c.get(key) for key in _OF_A_START]) for c in self.choices)
+        starts = (repr([c.get(key) for key in _SHARED_START]) for c in self.choices)
         turns = [next(counters.setdefault(start, itertools.count())) for start in starts]
         return iter(sorted(range(1, len(self.choices) + 1), key=rank))
 
@@ -46,14 +45,14 @@ class ListedProposals:
 class OptunaProposals:
     """Optuna's tree-structured Parzen estimator. Its proposals are stored, so a search resumes."""
 
-    def __init__(self, config: Config, space: Space, run: Folder) -> None:
+    def __init__(self, trials: TrialPlan, seed: int, run: Folder) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._run, self._count = space, run, count_trials(config, space)
-        self._distributions = {key: _distribution(values) for key, values in space.items()}
+        self._space, self._run, self._count = trials.space, run, trials.total
+        self._distributions = {key: _distribution(values) for key, values in self._space.items()}
         self._points = run.read_json(_PROPOSED) if run.has(_PROPOSED) else []
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=max(3, self._count // 4),
-            seed=(config.seed + len(self._points)) % 2**32,
+            seed=(seed + len(self._points)) % 2**32,
             constant_liar=True,  # keeps trials that run at once apart
         )
         self._study = optuna.create_study(sampler=sampler, direction="maximize")
@@ -78,7 +77,7 @@ class OptunaProposals:
 
     def _ask_for_new(self) -> optuna.Trial | None:
         sampler = self._study.sampler
-        for _ in range(_MOST_REPEATS):
+        for _ in range(_MAX_REPEATS):
             trial = self._study.ask(self._distributions)
             self._study.sampler = sampler
             if self._choice(trial.params) not in self.choices:
@@ -91,13 +90,13 @@ class OptunaProposals:
         def value(values: list[Any] | Interval, drawn: Any) -> Any:
             if isinstance(values, list):
                 return values[drawn]
-            return drawn if values.whole else values.tidy(drawn)
+            return drawn if values.integer else values.rounded(drawn)
 
         return {key: value(values, point[key]) for key, values in self._space.items()}
 
 
 def _distribution(values: list[Any] | Interval) -> BaseDistribution:
-    if isinstance(values, list):  # by place, since a value may be any YAML
+    if isinstance(values, list):  # by index, since a value may be any YAML
         return CategoricalDistribution(range(len(values)))
-    kind = IntDistribution if values.whole else FloatDistribution
+    kind = IntDistribution if values.integer else FloatDistribution
     return kind(values.low, values.high, log=values.log)

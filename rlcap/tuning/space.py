@@ -1,4 +1,4 @@
-"""A search's space, checked, and the settings of its grid and random trials."""
+"""Reads and checks a search space, and lists the trials of a grid or random search."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ from rlcap.config.files import flatten, load_config, settings_of
 from rlcap.config.settings import Config
 from rlcap.runtime.errors import UserError
 
-_MOST_TRIALS = 10_000
+_MAX_TRIALS = 10_000
 _UNSEARCHABLE = (
     "cache",
     "data.",
@@ -26,29 +26,42 @@ Choice = dict[str, Any]
 
 
 class Interval(NamedTuple):
-    """Whole numbers if the setting takes only those, and then with both ends."""
+    """A range of numbers. A range of integers includes both ends."""
 
     low: Any
     high: Any
     log: bool
-    whole: bool
+    integer: bool
 
-    def at(self, share: float) -> float:
-        """The value that a share of the interval lies below."""
-        low, high = self.low - self.whole / 2, self.high + self.whole / 2
-        value = low * (high / low) ** share if self.log else low + (high - low) * share
-        return self.tidy(value)
+    def at(self, quantile: float) -> float:
+        """The value at a quantile of the range."""
+        low, high = self.low - self.integer / 2, self.high + self.integer / 2
+        value = low * (high / low) ** quantile if self.log else low + (high - low) * quantile
+        return self.rounded(value)
 
-    def tidy(self, value: float) -> float:
-        rounded = round(value) if self.whole else float(f"{value:.3g}")
-        return min(max(rounded, self.low), self.high)
+    def rounded(self, value: float) -> float:
+        short = round(value) if self.integer else float(f"{value:.3g}")
+        return min(max(short, self.low), self.high)
 
 
 Space = dict[str, list[Any] | Interval]
 
 
-def read_space(config: Config, overrides: Mapping[str, Any]) -> Space:
-    """The config's space, less the keys that are overridden."""
+class TrialPlan(NamedTuple):
+    space: Space
+    total: int
+    choices: list[Choice] | None
+    """None if Optuna proposes the trials as the search goes."""
+
+
+def plan_trials(config: Config, overrides: Mapping[str, Any]) -> TrialPlan:
+    space = _read_space(config, overrides)
+    total, listed = _count_trials(config, space), config.search.method != "optuna"
+    return TrialPlan(space, total, _choose_trials(config, space, total) if listed else None)
+
+
+def _read_space(config: Config, overrides: Mapping[str, Any]) -> Space:
+    """The config's space, without the keys that are overridden."""
     if not config.search.space:
         raise UserError(
             "There is nothing to search. List values in the config, as in "
@@ -83,63 +96,65 @@ def _interval(config: Config, key: str, given: Mapping[str, Any]) -> Interval:
 
 
 def values_of(values: list[Any] | Interval) -> Sequence[Any] | None:
-    """All that a key can take, or None if there are infinitely many."""
+    """All values of a key, or None if there are infinitely many."""
     if isinstance(values, list):
         return values
-    return range(values.low, values.high + 1) if values.whole else None
+    return range(values.low, values.high + 1) if values.integer else None
 
 
-def count_trials(config: Config, space: Space) -> int:
+def _count_trials(config: Config, space: Space) -> int:
     search, listed = config.search, {key: values_of(values) for key, values in space.items()}
     size = math.prod(math.inf if values is None else len(values) for values in listed.values())
     count = size if search.method == "grid" else min(search.trials or size, size)
     if count == math.inf:
         key = next(key for key, values in listed.items() if values is None)
-        way = "List its values" if search.method == "grid" else "Set search.trials"
-        raise UserError(f"In search.space, the range of {key} has no end of values. {way}.")
-    if count > _MOST_TRIALS:
+        advice = "List its values" if search.method == "grid" else "Set search.trials"
         raise UserError(
-            f"A search has at most {_MOST_TRIALS:,} trials, and this one has {count:,}. "
+            f"In search.space, the range of {key} has infinitely many values. {advice}."
+        )
+    if count > _MAX_TRIALS:
+        raise UserError(
+            f"A search has at most {_MAX_TRIALS:,} trials, and this one has {count:,}. "
             "Narrow search.space, or set search.trials."
         )
     return int(count)
 
 
-def choose_trials(config: Config, space: Space) -> list[Choice]:
-    """The trials of a grid or a random search, checked.
+def _choose_trials(config: Config, space: Space, count: int) -> list[Choice]:
+    """The trials of a grid or a random search. Each is checked against the config.
 
     Random ones come from Latin hypercubes: each value, or part of a range, comes up equally often.
     """
-    count, chance = count_trials(config, space), random.Random(config.seed)
-    columns = [_column(values, count, chance) for values in space.values()]
+    rng = random.Random(config.seed)
+    columns = [_column(values, count, rng) for values in space.values()]
     choices = [
-        {key: column[place] for key, column, place in zip(space, columns, places, strict=True)}
-        for places in _combinations(list(map(len, columns)), count, chance)
+        {key: column[index] for key, column, index in zip(space, columns, indices, strict=True)}
+        for indices in _combinations(list(map(len, columns)), count, rng)
     ]
     for choice in choices:
         load_config(config, choice)
     return choices
 
 
-def _column(values: list[Any] | Interval, count: int, chance: random.Random) -> Sequence[Any]:
+def _column(values: list[Any] | Interval, count: int, rng: random.Random) -> Sequence[Any]:
     listed = values_of(values)
     if isinstance(values, list) or (listed and len(listed) <= count):
         return listed or []
-    column = [values.at((part + chance.random()) / count) for part in range(count)]
-    if values.whole:  # rounding gives repeats, above all at the low end of a logarithmic scale
+    column = [values.at((part + rng.random()) / count) for part in range(count)]
+    if values.integer:  # rounding gives repeats, above all at the low end of a logarithmic scale
         column = list(itertools.accumulate(column, lambda last, value: max(value, last + 1)))
         column = [min(value, values.high - count + rank) for rank, value in enumerate(column, 1)]
     return column
 
 
-def _combinations(sizes: list[int], count: int, chance: random.Random) -> list[tuple[int, ...]]:
+def _combinations(sizes: list[int], count: int, rng: random.Random) -> list[tuple[int, ...]]:
     """Distinct points of a grid."""
     if count == math.prod(sizes):
         return list(itertools.product(*map(range, sizes)))
     points: dict[tuple[int, ...], None] = {}
     while len(points) < count:
-        orders = [chance.sample(range(size), size) for size in sizes]
+        orders = [rng.sample(range(size), size) for size in sizes]
         columns = [[order[i % len(order)] for i in range(count)] for order in orders]
-        shuffled = (chance.sample(column, count) for column in columns)
+        shuffled = (rng.sample(column, count) for column in columns)
         points |= dict.fromkeys(zip(*shuffled, strict=True))
     return sorted(list(points)[:count])

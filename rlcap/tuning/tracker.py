@@ -18,11 +18,11 @@ from rlcap.storage.runs import ENDED, PRUNED, history_of, trial_folder, trial_ro
 from rlcap.training.checkpoints import prune_checkpoints
 from rlcap.tuning.proposals import ListedProposals, OptunaProposals
 
-_OF_THE_USER = "rlcap.runtime.errors.UserError: "
+_USER_ERROR = f"{UserError.__module__}.UserError: "
 
 
 class NotPickled:
-    """Tune pickles what it is given, for a `Tuner.restore` that rlcap does without."""
+    """Tune pickles its callbacks for `Tuner.restore`, which rlcap does not use."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -34,7 +34,7 @@ class TrialTracker(NotPickled, tune.Callback):
     ) -> None:
         self._run, self._proposals, self._metric = run, proposals, metric
         self._rows: list[dict[str, Any]] = []
-        self._patience = defaultdict[int, RetryBudget](RetryBudget)
+        self._retries = defaultdict[int, RetryBudget](RetryBudget)
         self.lost: list[int] = []
         """The trials to start again."""
         for row in self.rows():
@@ -53,8 +53,8 @@ class TrialTracker(NotPickled, tune.Callback):
     def history(self, number: int) -> list[dict[str, Any]]:
         return history_of(trial_folder(self._run, number))
 
-    def settle(self) -> None:
-        """Once Tune has stopped, a trial that was under way is waiting again."""
+    def mark_stopped(self) -> None:
+        """After Tune has stopped, marks the trials that were running as waiting."""
         for row in self.rows():
             if row["status"] not in (*ENDED, "failed"):
                 row.update(self._read(row["trial"]))
@@ -90,15 +90,15 @@ class TrialTracker(NotPickled, tune.Callback):
         # Tune has just written the traceback to this file, which ends with the error itself.
         reason = Path(trial.error_file).read_text().strip().splitlines()[-1]
         number = self._row(trial)["trial"]
-        if reason.startswith(_OF_THE_USER) or not _was_lost(trial):
-            return self.fail(number, reason.removeprefix(_OF_THE_USER))
+        if reason.startswith(_USER_ERROR) or not _was_lost(trial):
+            return self.fail(number, reason.removeprefix(_USER_ERROR))
         self._row(trial).update(row := self._read(number))
         try:
-            self._patience[number].bear(row["epochs"])
+            self._retries[number].record_failure(row["epochs"])
         except UserError as error:
             return self.fail(number, str(error))
         self.lost.append(number)
-        return say(f"Trial {number} lost an actor or a node. It will go on from its last epoch.")
+        return say(f"Trial {number} lost an actor or a node. It will resume from its last epoch.")
 
     def _read(self, number: int) -> dict[str, Any]:
         return trial_row(self._run, number, self._proposals.choices[number - 1], self._metric)
@@ -114,7 +114,7 @@ class TrialTracker(NotPickled, tune.Callback):
 
 
 def _was_lost(trial: Trial) -> bool:
-    """Tune keeps an error of Ray's in a file of this process's own."""
+    """Reads the error that Tune pickled in this process, so loading it is safe."""
     file = trial.pickled_error_file
     error = file and root_cause(pickle.loads(Path(file).read_bytes()))
     return isinstance(error, WorkerLost | RayActorError)

@@ -1,14 +1,12 @@
-"""A search: Ray Tune runs one trial for each schedule, while a table shows how they stand."""
+"""A search: Ray Tune runs one trial for each schedule, while a table shows their progress."""
 
 import io
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from typing import Any
-from unittest.mock import patch
 
 from ray import tune
 from rich.live import Live
@@ -20,52 +18,53 @@ from rlcap.distributed.algorithm_config import algorithm_options
 from rlcap.distributed.resources import ResourcePlan, cluster_nodes, trials_at_once
 from rlcap.runtime.console import console
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.patching import environment
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import ENDED, trial_folder
-from rlcap.training.checkpoint_manager import standing
-from rlcap.training.stage_cache import stops_of
+from rlcap.training.checkpoint_manager import epoch_result
+from rlcap.training.context import RunContext
+from rlcap.training.stage_cache import branch_points
 from rlcap.tuning.proposals import ListedProposals, OptunaProposals
 from rlcap.tuning.pruning import Pruner
-from rlcap.tuning.space import Choice, Space, count_trials, values_of
+from rlcap.tuning.space import Space, TrialPlan, values_of
 from rlcap.tuning.tracker import NotPickled, TrialTracker
 
 _TUNE_SETTINGS = {
-    # Each trial writes its own curves, and resumes from its own checkpoint.
+    # Each trial writes its settings curves, and resumes from its settings checkpoint.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    # With Tune's own limit of one, an autoscaler would add nodes one at a time.
+    # With Tune's settings limit of one, an autoscaler would add nodes one at a time.
     "TUNE_MAX_PENDING_TRIALS_PG": "16",
 }
 
 
 def run_trials(
-    config: Config, space: Space, choices: list[Choice] | None, plan: ResourcePlan, run: Folder
+    config: Config, trials: TrialPlan, plan: ResourcePlan, run: Folder
 ) -> tuple[list[dict[str, Any]], bool]:
-    """Runs the trials that have not ended. Returns every trial's row, and whether time ran out.
-
-    Without `choices`, Optuna makes them.
-    """
-    search = config.search
-    proposals = OptunaProposals(config, space, run) if choices is None else ListedProposals(choices)
-    standings = TrialTracker(run, proposals, config.validation.metric)
-    stops = stops_of(config, {key: values_of(values) or () for key, values in space.items()})
+    """Runs the trials that have not ended. Returns every trial's row, and whether time ran out."""
+    search, (space, total, choices) = config.search, trials
+    proposals = ListedProposals(choices) if choices else OptunaProposals(trials, config.seed, run)
+    tracker = TrialTracker(run, proposals, config.validation.metric)
+    points = branch_points(config, {key: values_of(values) or () for key, values in space.items()})
 
     def options(number: int) -> dict[str, Any] | None:
-        if (row := standings.rows()[number - 1])["status"] in ENDED:
+        if (row := tracker.rows()[number - 1])["status"] in ENDED:
             return None
         try:
             settings = load_config(config, row["settings"])
         except UserError as error:  # values that Optuna combined, each valid by itself
-            standings.fail(number, str(error))
+            tracker.fail(number, str(error))
             return None
-        return algorithm_options(settings, plan, trial_folder(run, number), space, stops)
+        return algorithm_options(
+            RunContext(settings), plan, trial_folder(run, number), space, points
+        )
 
-    limit = _TimeLimit(search.minutes or math.inf, standings)
-    searcher = _Searcher(iter(proposals), standings.lost, options)
+    limit = _TimeLimit(search.minutes or math.inf, tracker)
+    searcher = _Searcher(iter(proposals), tracker.lost, options)
     if searcher.has_work():
-        tuning = tune.TuneConfig(
+        tune_config = tune.TuneConfig(
             search_alg=searcher,
-            scheduler=_pruner(config, space, standings) if search.prune else None,
+            scheduler=_pruner(config, space, tracker) if search.prune else None,
             num_samples=-1,
             # No more are proposed than can run, so that Optuna knows how the earlier ones ended.
             max_concurrent_trials=min(
@@ -73,9 +72,9 @@ def run_trials(
             ),
             reuse_actors=True,
         )
-        _fit(tuning, run, standings, limit)
-    standings.settle()
-    rows = standings.rows()
+        _fit(tune_config, run, tracker, limit)
+    tracker.mark_stopped()
+    rows = tracker.rows()
     if not any(row["status"] == "done" for row in rows):
         errors = [row["error"] for row in rows if "error" in row]
         if not errors:
@@ -84,43 +83,45 @@ def run_trials(
             )
         raise UserError(f"No trial finished, and {len(errors)} failed. The first: {errors[0]}")
     tried = sum(row["status"] != "waiting" for row in rows)
-    return rows, tried < count_trials(config, space) and limit.stop_all()
+    return rows, tried < total and limit.stop_all()
 
 
 def _fit(
-    tuning: tune.TuneConfig, run: Folder, standings: TrialTracker, limit: tune.Stopper
+    tune_config: tune.TuneConfig, run: Folder, tracker: TrialTracker, limit: tune.Stopper
 ) -> None:
-    running = tune.RunConfig(
+    run_config = tune.RunConfig(
         name="tune",
         storage_path=run.path,
         storage_filesystem=run.filesystem,
-        callbacks=[standings],
+        callbacks=[tracker],
         stop=limit,
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         verbose=0,
     )
-    # The table tells of a failure, whose traceback Tune also keeps in RUN/tune.
+    # The table reports a failed trial, and Tune keeps its traceback in RUN/tune.
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    live = Live(get_renderable=standings.table, console=console, transient=True)
+    live = Live(get_renderable=tracker.table, console=console, transient=True)
     # Even when told to be silent, Tune prints a banner.
-    with live, patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
-        tune.Tuner(CaptionGAN, tune_config=tuning, run_config=running).fit()
+    with live, environment(**_TUNE_SETTINGS), redirect_stdout(io.StringIO()):
+        tune.Tuner(CaptionGAN, tune_config=tune_config, run_config=run_config).fit()
 
 
-def _pruner(config: Config, space: Space, standings: TrialTracker) -> Pruner:
+def _pruner(config: Config, space: Space, tracker: TrialTracker) -> Pruner:
     rounds = space.get("schedule.generator_epochs", [config.schedule.generator_epochs])
     longest = max(map(float, rounds)) if isinstance(rounds, list) else rounds.high
-    pruner = Pruner(longest, standings.prune)
-    for row in standings.rows():
+    pruner = Pruner(longest, tracker.prune)
+    for row in tracker.rows():
         if row["status"] in ENDED:
-            history, own = standings.history(row["trial"]), load_config(config, row["settings"])
+            history, settings = tracker.history(row["trial"]), load_config(config, row["settings"])
             epochs = range(1, len(history) + 1)
-            pruner.recall(f"earlier {row['trial']}", [standing(history[:n], own) for n in epochs])
+            pruner.replay(
+                f"earlier {row['trial']}", [epoch_result(history[:n], settings) for n in epochs]
+            )
     return pruner
 
 
 class _Searcher(NotPickled, tune.search.Searcher):
-    """Gives Tune the `lost` trials and then new ones, except those that have no `options`."""
+    """Gives Tune the `lost` trials again, and then new ones. It skips those with no `options`."""
 
     def __init__(
         self, numbers: Iterator[int], lost: list[int], options: Callable[[int], dict | None]
@@ -139,7 +140,7 @@ class _Searcher(NotPickled, tune.search.Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         if not self.has_work():
-            return None if self._running else self.FINISHED  # one that runs may yet be lost
+            return None if self._running else self.FINISHED  # a running trial may still be lost
         self._running.add(trial_id)
         options, self._next = self._next, None
         return options
@@ -149,8 +150,8 @@ class _Searcher(NotPickled, tune.search.Searcher):
 
 
 class _TimeLimit(NotPickled, tune.Stopper):
-    def __init__(self, minutes: float, standings: TrialTracker) -> None:
-        self._end, self._standings = time.monotonic() + 60 * minutes, standings
+    def __init__(self, minutes: float, tracker: TrialTracker) -> None:
+        self._end, self._standings = time.monotonic() + 60 * minutes, tracker
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False

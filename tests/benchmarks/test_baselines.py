@@ -8,10 +8,11 @@ import torch
 
 from benchmarks.baselines import captioning, seqgan
 from benchmarks.baselines.cider import DictionaryCider
-from rlcap.generators.decoding import Decoder, Decoding
+from rlcap.generators.decoding import Decoder
+from rlcap.generators.options import DecodingOptions
 from rlcap.metrics.cider import CiderReward
 from rlcap.rl.corpus import HumanCaptions
-from rlcap.rl.losses import lesson
+from rlcap.rl.losses import make_train_batch
 from rlcap.rl.rewards import discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import RolloutSampler
 from rlcap.runtime.rng import fold_in
@@ -45,21 +46,23 @@ def test_the_samplers_draw_from_one_distribution():
 
 
 def test_token_values_agree():
-    generator, judge = wordy_generator(), small_discriminator(sees_image=False)
-    judge.wording.weight.data *= 100
-    logits = judge(torch.randint(WORDS, (100, LENGTH)), FEATURES.vectors)
-    judge.wording.bias.data -= logits.median()
-    reward = weighted_sum([(1, discriminator_reward(judge, FEATURES.vectors))])
+    generator, discriminator = wordy_generator(), small_discriminator(sees_image=False)
+    discriminator.wording.weight.data *= 100
+    logits = discriminator(torch.randint(WORDS, (100, LENGTH)), FEATURES.vectors)
+    discriminator.wording.bias.data -= logits.median()
+    reward = weighted_sum([(1, discriminator_reward(discriminator, FEATURES.vectors))])
     rollouts = RolloutSampler(generator).roll_out(FEATURES, reward, KEYS, 1)
     copies = (part.repeat(2000, 1) for part in (FEATURES.vectors, rollouts.captions[:, 0]))
-    plain = seqgan.token_values(generator, judge, *copies, 2).view(2000, 6, LENGTH).mean(dim=0)
+    plain = (
+        seqgan.token_values(generator, discriminator, *copies, 2).view(2000, 6, LENGTH).mean(dim=0)
+    )
     assert plain.std() > 0.1
     torch.testing.assert_close(rollouts.prefix_values(4000)[:, 0], plain, atol=0.04, rtol=0)
 
 
 def test_the_likelihood_loss_and_its_gradient_agree():
     generator, captions = wordy_generator(), torch.randint(WORDS, (6, 5, LENGTH))
-    own = lesson(HumanCaptions(captions, torch.ones(6, 5).bool()), None)
+    own = make_train_batch(HumanCaptions(captions, torch.ones(6, 5).bool()), None)
     plain = captioning.likelihood_loss(generator, FEATURES.vectors, captions)
     weights = [*generator.parameters()]
     plain.backward()
@@ -72,14 +75,16 @@ def test_the_likelihood_loss_and_its_gradient_agree():
 @pytest.mark.parametrize("seed", range(3))
 def test_beam_searches_agree(seed):
     generator = wordy_generator(seed)
-    ours = Decoder(generator, None, Decoding(beam=3)).decode(FEATURES)
+    ours = Decoder(generator, None, generator.tokenizer, DecodingOptions(beam=3)).ranked_tokens(
+        FEATURES
+    )
     plain = captioning.beam_search(generator, FEATURES.vectors, 3)
     assert [list(unpadded(torch.tensor(own[0]))) for own in ours] == plain
 
 
 def test_rewards_agree():
-    chance = np.random.default_rng(0)
-    references, captions = chance.integers(2, 9, (4, 3, 5)), chance.integers(0, 9, (40, 6))
+    rng = np.random.default_rng(0)
+    references, captions = rng.integers(2, 9, (4, 3, 5)), rng.integers(0, 9, (40, 6))
     plain = DictionaryCider([[[*row, 0] for row in own] for own in references.tolist()])
     ours = CiderReward(references.flatten(), np.arange(0, 61, 5), np.arange(0, 13, 3))
     expected = [plain(row % 4, caption) for row, caption in enumerate(captions.tolist())]

@@ -7,7 +7,7 @@ import rlcap
 from rlcap.config.files import load_config
 from rlcap.report.wording import verdict
 from rlcap.storage.folder import Folder
-from rlcap.storage.runs import RUN
+from rlcap.storage.formats import RUN
 from tests.commands import invoke, python
 
 

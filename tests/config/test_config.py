@@ -7,13 +7,13 @@ from rlcap import UserError
 from rlcap.config.files import dump_config, load_config, parse_overrides
 from rlcap.config.reference import reference
 from rlcap.config.settings import Config
-from rlcap.tuning.space import choose_trials, read_space
+from rlcap.tuning.space import plan_trials
 
 CLEAN = "seed: 3\npolicy:\n  learning_rate: 0.001\ndata:\n  source: Fotos/Küche\n"
 
 
 def trials_of(config, overrides=None):
-    return choose_trials(config, read_space(config, overrides or {}))
+    return plan_trials(config, overrides or {}).choices
 
 
 @pytest.mark.parametrize(

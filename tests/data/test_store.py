@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from rlcap.data.feature_cache import FeatureCache
-from rlcap.data.store import DATASET, TABLE, Dataset, write_dataset
+from rlcap.data.store import TABLE, Dataset, write_dataset
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
+from rlcap.storage.formats import DATASET
 
 COLUMNS = {
     "id": ["a", "b", "c"],

@@ -5,7 +5,8 @@ from rlcap.distributed.algorithm_config import algorithm_options
 from rlcap.distributed.resources import cluster_nodes, plan_resources
 from rlcap.distributed.startup import ray_session
 from rlcap.storage.folder import Folder
-from rlcap.training.stage_cache import stops_of
+from rlcap.training.context import RunContext
+from rlcap.training.stage_cache import branch_points
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def algorithm(tiny, tmp_path_factory):
         config, folder = tiny(overrides), folder or tmp_path_factory.mktemp("run")
         plan = plan_resources(config.resources, cluster_nodes())
         options = algorithm_options(
-            config, plan, Folder.at(folder), (), stops_of(config, lengths or {})
+            RunContext(config), plan, Folder.at(folder), (), branch_points(config, lengths or {})
         )
         if last and last[0].config.plan != plan:
             last.pop().stop()

@@ -7,8 +7,9 @@ import ray
 import torch
 
 from rlcap import UserError
-from rlcap.training.rollout_worker import RolloutWorker, image_keys
-from rlcap.training.weights import pack
+from rlcap.distributed.weights import pack
+from rlcap.training.batches import image_keys
+from rlcap.training.rollout_worker import RolloutWorker
 
 PAPER = {
     "generator.attention_heads": 0,
@@ -24,11 +25,11 @@ BATCH = {"images": np.arange(10), "keys": image_keys(0, np.arange(10))}
 def finish(algorithm):
     while not algorithm.train()["done"]:
         pass
-    return algorithm.journal.history
+    return algorithm.checkpoints.history
 
 
 def sample(algorithm):
-    parts = ray.get(algorithm.crew.roll_out("sample", **BATCH))
+    parts = ray.get(algorithm.workers.call_rollout_actors("sample", **BATCH))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -44,20 +45,20 @@ def assert_same(first, second):
 
 def test_actors_are_processes_and_the_discriminators_new_weights_change_the_reward(algorithm):
     gan = algorithm({**PAPER, "resources.rollout_actors": 2, "precision": "float32"})
-    actors = [*gan.crew.runners, gan.crew.discriminator]
+    actors = [*gan.workers.rollout_actors, gan.workers.discriminator]
     pids = ray.get([actor.__ray_call__.remote(lambda _: os.getpid()) for actor in actors])
     assert len({os.getpid(), *pids}) == 4
 
     gan.train()
-    gan.crew.publish_generator(pack(gan.trainer.generator.parameters(), 0, torch.float32))
-    gan.crew.publish_discriminator()
-    before, alone = sample(gan), RolloutWorker(gan.job, torch.device("cpu"))
+    gan.workers.publish_generator(pack(gan.trainer.generator.parameters(), 0, torch.float32))
+    gan.workers.publish_discriminator()
+    before, alone = sample(gan), RolloutWorker(gan.context, torch.device("cpu"))
     alone.generator.load_state_dict(gan.trainer.generator.state_dict())
     alone = alone.sample(**BATCH)
     np.testing.assert_array_equal(before["captions"], alone["captions"])
     np.testing.assert_allclose(before["advantages"], alone["advantages"], atol=1e-5)
 
-    gan.train_discriminator(range(120))
+    gan.steps.train_discriminator(range(120))
     after = sample(gan)
     np.testing.assert_array_equal(after["captions"], before["captions"])
     assert after["rewards"].mean() < before["rewards"].mean() - 0.2
@@ -67,7 +68,7 @@ def test_two_learners_make_one_learners_updates(algorithm):
     def outcome(learners):
         settings = {"precision": "float32", "policy.estimator": "ppo", "batch_size": 7}
         gan = algorithm({**settings, "resources.learners": learners})
-        gan.pretrain_generator(range(1))
+        gan.steps.pretrain_generator(range(1))
         gradients = [each.grad.clone() for each in gan.trainer.generator.parameters()]
         history = [gan.train() for _ in range(4)]
         losses = [v for record in history for name, v in record.items() if name.endswith("_loss")]
@@ -78,28 +79,28 @@ def test_two_learners_make_one_learners_updates(algorithm):
     torch.testing.assert_close(of_two[0], gradients, atol=1e-6, rtol=1e-4)
     assert of_two[1] == pytest.approx(losses, abs=1e-3)
 
-    [further] = gan.learners.further
-    state = ray.get(further.apply.remote(lambda learner: learner.trainer.get_state()))
+    [remote] = gan.learners.remote
+    state = ray.get(remote.apply.remote(lambda learner: learner.trainer.get_state()))
     assert_same(state["generator"], networks(gan)[0])
 
     def exhaust(learner):
-        learner.trainer.generator.forward = lambda *_: torch.empty(2**60, dtype=torch.uint8)
+        learner.trainer.generator.log_probs = lambda *_: torch.empty(2**60, dtype=torch.uint8)
 
-    ray.get(further.apply.remote(exhaust))
+    ray.get(remote.apply.remote(exhaust))
     with pytest.raises(UserError, match="Out of memory"):
         gan.train()
-    assert len(gan.journal.checkpoint()["journal"]["history"]) == 4
+    assert len(gan.checkpoints.load()["journal"]["history"]) == 4
 
 
 def test_the_papers_recipe_runs_its_six_steps_in_order(algorithm, monkeypatch):
     gan, calls = algorithm(PAPER), []
     for name in ("pretrain_generator", "train_generator", "generate_negatives"):
 
-        def spy(steps, *rest, name=name, real=getattr(gan, name)):  # noqa: B008
+        def spy(steps, *rest, name=name, real=getattr(gan.steps, name)):  # noqa: B008
             calls.append((name, len(steps)))
             return real(steps, *rest)
 
-        monkeypatch.setattr(gan, name, spy)
+        monkeypatch.setattr(gan.steps, name, spy)
     history = finish(gan)
     adversarial = [("train_generator", 6), ("generate_negatives", 12)]
     assert calls == [*[("pretrain_generator", 6)] * 2, ("generate_negatives", 6), *adversarial * 2]
@@ -132,7 +133,7 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
     expected = networks(gan)
 
     gan = algorithm(None, tmp_path / "broken")
-    assert len(gan.journal.history) == 4
+    assert len(gan.checkpoints.history) == 4
     for state in [gan.get_state(), *states[:3]]:
         gan.set_state(state)
         finish(gan)
@@ -142,7 +143,7 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
     saved = gan.save(str(tmp_path / "by rllib"))
     finish(gan)
     gan.restore(saved)
-    assert len(gan.journal.history) == 1
+    assert len(gan.checkpoints.history) == 1
     assert_same(networks(gan)[0], states[0]["learner"]["generator"])
 
     shorter = algorithm({"schedule.generator_pretrain_epochs": 1})
@@ -150,7 +151,7 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
     assert_same(networks(shorter)[1], states[0]["learner"]["average"])
     shorter.trainer.generator.word_bias.data.fill_(torch.nan)
     with pytest.raises(UserError, match="not finite"):
-        shorter.pretrain_generator(range(1))
+        shorter.steps.pretrain_generator(range(1))
 
 
 @pytest.mark.parametrize(
@@ -186,8 +187,14 @@ def test_every_actor_takes_the_gpu_with_no_setting(algorithm, recipe):
     history = finish(gan)
     devices = [
         gan.trainer.generator.word_bias.device,
-        ray.get(gan.crew.discriminator.__ray_call__.remote(lambda actor: actor.device)),
-        ray.get(gan.crew.runners[0].__ray_call__.remote(lambda r: r._sampler._features.device)),
+        ray.get(
+            gan.workers.discriminator.__ray_call__.remote(
+                lambda a: a.trainer.model.wording.bias.device
+            )
+        ),
+        ray.get(
+            gan.workers.rollout_actors[0].__ray_call__.remote(lambda r: r.worker.generator.device)
+        ),
     ]
     assert [device.type for device in devices] == ["cuda"] * 3
     assert history[1]["generator/likelihood_loss"] < history[0]["generator/likelihood_loss"]

@@ -68,4 +68,4 @@ def test_the_aws_cluster_boots_on_its_stack_and_is_closed_to_others():
     (Path.home() / "ray_bootstrap_config.yaml").write_text(json.dumps(launcher))
     nodes = [Node(size.get("CPU", 0), size.get("GPU", 0)) for size in launchable_nodes()]
     plan = plan_resources(Resources(), nodes, trials=12)
-    assert (sum(share.gpus for share in plan.shares()), trials_at_once(plan, nodes)) == (1, 4)
+    assert (sum(share.gpus for share in plan.bundles()), trials_at_once(plan, nodes)) == (1, 4)

@@ -6,13 +6,13 @@ from rlcap.distributed.resources import Node, plan_resources
 
 
 def reserved(plan):
-    return tuple(round(sum(column), 2) for column in zip(*plan.shares(), strict=True))[:2]
+    return tuple(round(sum(column), 2) for column in zip(*plan.bundles(), strict=True))[:2]
 
 
 def test_a_run_takes_the_machine_and_a_search_divides_it():
     alone, shared = (plan_resources(Resources(), [Node(2, 0)], trials) for trials in (1, 8))
-    assert (reserved(alone), {share.threads for share in alone.shares()}) == ((2, 0), {2})
-    assert (reserved(shared), {share.threads for share in shared.shares()}) == ((1, 0), {1})
+    assert (reserved(alone), {share.threads for share in alone.bundles()}) == ((2, 0), {2})
+    assert (reserved(shared), {share.threads for share in shared.bundles()}) == ((1, 0), {1})
 
 
 def test_a_search_starts_no_more_trials_than_memory_holds():
@@ -24,18 +24,18 @@ def test_a_search_starts_no_more_trials_than_memory_holds():
 def test_every_actor_gets_a_part_of_a_gpu_when_there_is_one(actors):
     nodes = [Node(4, 0), Node(8, 1), Node(8, 1)]
     plan = plan_resources(Resources(rollout_actors=actors), nodes, trials=10)
-    assert all(share.gpus for share in plan.shares())
+    assert all(share.gpus for share in plan.bundles())
     assert reserved(plan) == pytest.approx((8, 1), abs=0.011)
 
 
 def test_rollout_actors_get_the_further_gpus():
     plan = plan_resources(Resources(gpus=3, rollout_actors=4), [Node(16, 4)])
-    assert [share.gpus for share in plan.shares()] == [0.5] * 6
+    assert [share.gpus for share in plan.bundles()] == [0.5] * 6
 
 
 def test_further_learners_get_a_card_each_or_divide_the_one():
     several = plan_resources(Resources(gpus=4, learners=3), [Node(16, 4)])
-    assert [share.gpus for share in several.shares()] == [0.5, 1, 1, 1, 0.5]
+    assert [share.gpus for share in several.bundles()] == [0.5, 1, 1, 1, 0.5]
     assert reserved(plan_resources(Resources(learners=2), [Node(16, 1)])) == (16, 1)
 
 

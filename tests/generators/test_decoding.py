@@ -6,10 +6,13 @@ import torch
 from rlcap import UserError
 from rlcap.data.vocabulary import END, UNKNOWN
 from rlcap.generators.consensus import agreement
-from rlcap.generators.decoding import Decoder, Decoding, truncate
+from rlcap.generators.decoding import Decoder
+from rlcap.generators.options import DecodingOptions
+from rlcap.generators.sampling import truncate
 from rlcap.models.features import Features
 from tests.small import (
     LENGTH,
+    VOCABULARY,
     WORDS,
     every_caption,
     padded,
@@ -17,15 +20,16 @@ from tests.small import (
     random_features,
     small_discriminator,
     small_generator,
-    unpadded,
 )
 
 METHODS = pytest.mark.parametrize("method", ["beam", "sample", "consensus"])
 
 
 def decode(generator, features, discriminator=None, **options):
-    found = Decoder(generator, discriminator, Decoding(**options)).decode(features)
-    return [[unpadded(torch.tensor(row)) for row in own] for own in found]
+    """Each image's captions, turned back into ids."""
+    decoder = Decoder(generator, discriminator, VOCABULARY, DecodingOptions(**options))
+    found = map(VOCABULARY.encode, decoder.caption(features))
+    return [[(*row, END)[:LENGTH] for row in rows] for rows in found]
 
 
 @torch.no_grad()
@@ -58,9 +62,9 @@ def test_a_wide_beam_finds_the_likeliest_captions_in_order(bonus, count):
     generator, features = small_generator(), random_features(5)
     found = decode(generator, features, beam=100, count=count, length_bonus=bonus)
     for image, captions in enumerate(found):
-        chances = every_caption(generator, features, image)
-        ended = [caption for caption in chances if caption[-1] == END and len(caption) > 1]
-        ended.sort(key=lambda each: -chances[each] * torch.e ** (bonus * len(each)))
+        probs = every_caption(generator, features, image)
+        ended = [caption for caption in probs if caption[-1] == END and len(caption) > 1]
+        ended.sort(key=lambda each: -probs[each] * torch.e ** (bonus * len(each)))
         assert captions == ended[:count]
 
 
@@ -103,8 +107,8 @@ def test_first_words_follow_the_tempered_policy_and_the_seed():
     copies = Features(*(part.expand(draws, *part.shape[1:]) for part in one))
     found = decode(generator, copies, method="sample", temperature=2)
     seen = Counter(own[0][0] for own in found)
-    chances = (plain_policy(generator, one, 0, ())[2:] / 2).softmax(dim=0).tolist()
-    assert [seen[word] / draws for word in (2, 3, 4)] == pytest.approx(chances, abs=0.03)
+    probs = (plain_policy(generator, one, 0, ())[2:] / 2).softmax(dim=0).tolist()
+    assert [seen[word] / draws for word in (2, 3, 4)] == pytest.approx(probs, abs=0.03)
     assert found == decode(generator, copies, method="sample", temperature=2)
     assert found != decode(generator, copies, method="sample", temperature=2, seed=1)
 
@@ -136,21 +140,31 @@ def test_agreement_is_the_mean_cosine_of_ngram_counts():
 
 
 def test_consensus_is_a_photos_own_and_follows_the_discriminator():
-    generator, features, judge = small_generator(), random_features(12), small_discriminator()
-    together = decode(generator, features, judge, method="consensus", count=10)
-    alone = decode(generator, Features(*(p[7:8] for p in features)), judge, method="consensus")
+    generator, features, discriminator = (
+        small_generator(),
+        random_features(12),
+        small_discriminator(),
+    )
+    together = decode(generator, features, discriminator, method="consensus", count=10)
+    alone = decode(
+        generator, Features(*(p[7:8] for p in features)), discriminator, method="consensus"
+    )
     assert alone == [together[7][:1]]
 
-    judge.wording.weight.data *= 1e5
-    for image, own in enumerate(decode(generator, features, judge, method="consensus", count=10)):
+    discriminator.wording.weight.data *= 1e5
+    for image, own in enumerate(
+        decode(generator, features, discriminator, method="consensus", count=10)
+    ):
         assert set(own) == set(together[image])
-        assert judge(padded(*own), features.vectors)[:, image].argmax() == 0
+        assert discriminator(padded(*own), features.vectors)[:, image].argmax() == 0
 
 
 def test_options_imply_their_method_and_idle_or_wrong_ones_are_refused():
-    own = Decoding("consensus", length_bonus=0.5)
-    assert own.changed(beam=None, count=2) == Decoding("consensus", length_bonus=0.5, count=2)
-    assert (own.changed(beam=5).method, own.changed(top_k=5).method) == ("beam", "sample")
+    own = DecodingOptions("consensus", length_bonus=0.5)
+    assert own.updated(beam=None, count=2) == DecodingOptions(
+        "consensus", length_bonus=0.5, count=2
+    )
+    assert (own.updated(beam=5).method, own.updated(top_k=5).method) == ("beam", "sample")
     for options, message in [
         ({"beam": 2, "top_p": 0.5}, "beam does nothing in sample decoding"),
         ({"method": "beam", "seed": 1}, "seed does nothing in beam decoding"),
@@ -159,6 +173,6 @@ def test_options_imply_their_method_and_idle_or_wrong_ones_are_refused():
         ({"topk": 1}, "no option topk"),
     ]:
         with pytest.raises(UserError, match=message):
-            own.changed(**options)
+            own.updated(**options)
     with pytest.raises(UserError, match="end within 3 words"):
-        Decoder(small_generator(), None, Decoding(min_length=4))
+        Decoder(small_generator(), None, VOCABULARY, DecodingOptions(min_length=4))

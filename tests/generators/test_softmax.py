@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rlcap.generators.softmax import draw, gather_log_probs, top_tokens, uniform_pairs
+from rlcap.generators.softmax import gather_log_probs, sample_tokens, top_tokens, uniform_pairs
 from rlcap.runtime.rng import fold_in
 
 
@@ -11,16 +11,18 @@ def test_draws_follow_each_rows_softmax_across_blocks(dtype):
     logits, draws = torch.randn(2, 192).to(dtype), 200_000
     logits[0, 64:128] = logits[1, :3] = -torch.inf
     rows = torch.arange(2).repeat(draws)
-    words = draw(logits, rows, uniform_pairs(fold_in(7, torch.arange(len(rows)))))
-    for row, chances in enumerate(logits.float().softmax(dim=1)):
-        seen, expected = words[rows == row].bincount(minlength=192), draws * chances
+    words = sample_tokens(logits, rows, uniform_pairs(fold_in(7, torch.arange(len(rows)))))
+    for row, probs in enumerate(logits.float().softmax(dim=1)):
+        seen, expected = words[rows == row].bincount(minlength=192), draws * probs
         assert ((seen - expected).abs() <= 4.5 * expected.sqrt()).all()
 
 
 def test_the_extreme_random_numbers_never_pick_a_forbidden_word():
     logits = torch.full((1, 256), -torch.inf)
     logits[0, [70, 75, 130]] = 0
-    assert draw(logits, torch.tensor([0, 0]), uniform_pairs(torch.tensor([0, -1]))).tolist() == [
+    assert sample_tokens(
+        logits, torch.tensor([0, 0]), uniform_pairs(torch.tensor([0, -1]))
+    ).tolist() == [
         70,
         130,
     ]

@@ -26,7 +26,7 @@ def test_it_reads_and_learns_as_a_convolution_over_each_caption_alone():
     weights = [discriminator.embedding.weight, *discriminator.filters.parameters()]
     ours, plain = (
         (each, torch.autograd.grad(each.square().sum(), weights))
-        for each in (discriminator.read(CAPTIONS), expected)
+        for each in (discriminator.encode(CAPTIONS), expected)
     )
     torch.testing.assert_close(ours, plain)
 

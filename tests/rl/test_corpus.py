@@ -2,7 +2,8 @@ import numpy as np
 import torch
 
 from rlcap.data.vocabulary import UNKNOWN
-from rlcap.rl.corpus import Batches, Corpus
+from rlcap.rl.corpus import Corpus
+from rlcap.training.batches import Batches
 from rlcap_envs import CaptionEpisodes
 from tests.small import LENGTH, WORDS, unpadded
 
@@ -16,7 +17,7 @@ def make_corpus():
 
 
 def test_human_captions_are_encoded_as_the_environment_encodes_generated_ones():
-    rows, present = make_corpus().every(torch.tensor([2, 0]))
+    rows, present = make_corpus().all_captions(torch.tensor([2, 0]))
     assert present.tolist() == [[True, True, False], [True, True, True]]
     for row, caption in zip(rows[present], IMAGES[2] + IMAGES[0], strict=True):
         episode = CaptionEpisodes(torch.tensor([0]), None, LENGTH)
@@ -27,19 +28,19 @@ def test_human_captions_are_encoded_as_the_environment_encodes_generated_ones():
 
 
 def test_cut_captions_are_counted():
-    assert make_corpus().cut == 1
+    assert make_corpus().truncated == 1
 
 
 def test_the_discriminator_gets_every_caption_that_g_could_write_and_no_other():
-    rows, present = make_corpus().every(torch.arange(3)).writable()
+    rows, present = make_corpus().all_captions(torch.arange(3)).without_unknown_words()
     expected = [(2, 3, 0), (3, 3, 3, 0), (2, 3, 4, 2), (4, 4, 4, 4)]
     assert list(map(unpadded, rows[present])) == expected
 
 
 def test_keys_pick_among_all_of_an_images_own_captions():
     corpus, images = make_corpus(), torch.arange(3)
-    picks = torch.cat([corpus.one_each(images, key).captions for key in range(40)], dim=1)
-    for picked, own in zip(picks, corpus.every(images).captions, strict=True):
+    picks = torch.cat([corpus.random_caption(images, key).captions for key in range(40)], dim=1)
+    for picked, own in zip(picks, corpus.all_captions(images).captions, strict=True):
         assert set(map(unpadded, picked)) == set(map(unpadded, own))
 
 

@@ -38,10 +38,10 @@ def reward(images, captions):
 def test_samples_follow_the_policy():
     generator, features, samples = small_generator(), random_features(3), 20_000
     for image, rows in enumerate(roll_out(generator, features, reward, KEYS, samples).captions):
-        chances, seen = every_caption(generator, features, image), Counter(map(unpadded, rows))
-        assert set(seen) <= set(chances)
-        for caption, chance in chances.items():
-            assert abs(seen[caption] - samples * chance) <= 4.5 * (samples * chance) ** 0.5 + 2
+        probs, seen = every_caption(generator, features, image), Counter(map(unpadded, rows))
+        assert set(seen) <= set(probs)
+        for caption, prob in probs.items():
+            assert abs(seen[caption] - samples * prob) <= 4.5 * (samples * prob) ** 0.5 + 2
 
 
 @pytest.mark.parametrize("heads", [0, 2])
@@ -76,7 +76,7 @@ def test_neither_chunks_nor_the_rest_of_the_batch_change_a_value(monkeypatch):
     generator, features = small_generator(), random_features(3)
     whole = roll_out(generator, features, reward, KEYS, samples=4)
     expected = whole.prefix_values(8)[2:]
-    monkeypatch.setattr("rlcap.rl.rollouts.rows_at_once", lambda device: 20)
+    monkeypatch.setattr(generator, "rows_at_once", lambda: 20)
     last = Features(features.vectors[2:], features.grids[2:])
     part = roll_out(generator, last, lambda i, c: reward(i + 2, c), KEYS[2:], samples=4)
     assert torch.equal(part.captions, whole.captions[2:])
@@ -94,22 +94,22 @@ def test_captions_that_end_at_once_have_nothing_to_complete():
 
 def test_leave_one_out_compares_a_caption_with_its_images_others():
     rollouts = roll_out(small_generator(), random_features(3), reward, KEYS, samples=4)
-    credit = estimate("leave_one_out", rollouts)
+    found = estimate("leave_one_out", rollouts)
     for image, rows in enumerate(rollouts.captions):
         rewards = reward(torch.tensor(image), rows).tolist()
         for sample, row in enumerate(rows):
             gain = rewards[sample] - sum(rewards[:sample] + rewards[sample + 1 :]) / 3
             expected = [gain] * len(unpadded(row)) + [0] * (LENGTH - len(unpadded(row)))
-            assert credit[image, sample].tolist() == pytest.approx(expected, abs=1e-6)
+            assert found[image, sample].tolist() == pytest.approx(expected, abs=1e-6)
 
 
 def test_self_critical_compares_a_caption_with_the_greedy_one():
     generator, features = small_generator(), random_features(3)
     rollouts = roll_out(generator, features, reward, KEYS, samples=4)
-    credit = estimate("self_critical", rollouts)
+    found = estimate("self_critical", rollouts)
     for image, rows in enumerate(rollouts.captions):
         best = []
         while len(best) < LENGTH and 0 not in best:
             best.append(int(plain_policy(generator, features, image, best).argmax()))
         gains = reward(torch.tensor(image), rows) - reward(torch.tensor(image), padded(best))
-        torch.testing.assert_close(credit[image, :, 0], gains)
+        torch.testing.assert_close(found[image, :, 0], gains)

@@ -6,16 +6,24 @@ import pytest
 import torch
 
 from rlcap.generators.beam_search import beam_search
-from rlcap.generators.decoding import Decoder, Decoding
+from rlcap.generators.decoding import Decoder
+from rlcap.generators.options import DecodingOptions
 from rlcap.models.features import Features
 from rlcap.rl.corpus import HumanCaptions
-from rlcap.rl.losses import Samples, lesson
+from rlcap.rl.losses import Samples, make_train_batch
 from rlcap.rl.rewards import discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import RolloutSampler
 from rlcap.runtime.rng import fold_in
 from rlcap.training.discriminator_trainer import DiscriminatorTrainer
 from rlcap.training.generator_trainer import GeneratorTrainer
-from tests.small import LENGTH, WORDS, random_features, small_discriminator, small_generator
+from tests.small import (
+    LENGTH,
+    VOCABULARY,
+    WORDS,
+    random_features,
+    small_discriminator,
+    small_generator,
+)
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -30,11 +38,13 @@ def test_no_token_takes_a_round_trip_to_the_host():
     captions = RolloutSampler(generator).roll_out(features, None, keys, samples=5).captions
     assert captions.shape == (3, 5, LENGTH)
 
-    best, _ = beam_search(generator, generator.see(features), 3, lambda scores, _: scores, keep=2)
+    best, _ = beam_search(
+        generator, generator.prefill(features), 3, lambda scores, _: scores, keep=2
+    )
     assert best.shape == (3, 2, LENGTH)
 
     discriminator = small_discriminator().to("meta").train()
-    loss = sum(generator.train()(features, captions)).sum()
+    loss = sum(generator.train().log_probs(features, captions)).sum()
     (loss + discriminator(captions.flatten(0, 1), features.vectors).sum()).backward()
     assert all(w.grad is not None for w in (*generator.parameters(), *discriminator.parameters()))
 
@@ -44,8 +54,8 @@ def test_replayed_sampling_follows_new_inputs_and_new_weights():
     on_cpu, on_gpu = RolloutSampler(small_generator()), RolloutSampler(small_generator().cuda())
     for seed in range(3):
         features, keys = random_features(50, seed), fold_in(seed, torch.arange(50))
-        for player in (on_cpu, on_gpu):
-            player.generator.load_state_dict(small_generator(seed).state_dict())
+        for sampler in (on_cpu, on_gpu):
+            sampler.generator.load_state_dict(small_generator(seed).state_dict())
         expected = on_cpu.roll_out(features, None, keys, 5).captions
         found = on_gpu.roll_out(on("cuda", features), None, keys.cuda(), 5).captions.cpu()
         assert (found == expected).all(dim=2).float().mean() > 0.98
@@ -53,18 +63,20 @@ def test_replayed_sampling_follows_new_inputs_and_new_weights():
 
 @needs_a_gpu
 def test_replayed_updates_match_the_cpus(monkeypatch):
-    monkeypatch.setattr("rlcap.runtime.devices._DROPS_ROWS", set())  # dropout follows the layout
+    monkeypatch.setattr(
+        "rlcap.runtime.devices._DYNAMIC_SHAPE_DEVICES", set()
+    )  # dropout follows the layout
     trainers = {
         device: GeneratorTrainer(small_generator().train().to(device), torch.float32, 1, 1e-3, 0)
         for device in ("cpu", "cuda")
     }
-    for seed, again in itertools.product(range(4), (False, True)):
+    for seed, repeat in itertools.product(range(4), (False, True)):
         keys = fold_in(seed, torch.arange(3))
         captions = torch.randint(WORDS, (3, 2 + seed % 2, LENGTH))
         human = HumanCaptions(captions, torch.ones(captions.shape[:2]).bool())
-        own = lesson(human, Samples(captions, torch.rand(captions.shape)))
+        batch = make_train_batch(human, Samples(captions, torch.rand(captions.shape)))
         losses = [
-            trainer.update(on(device, random_features(3, seed)), own, keys, again).item()
+            trainer.update(on(device, random_features(3, seed)), batch, keys, repeat).item()
             for device, trainer in trainers.items()
         ]
         assert losses[1] == pytest.approx(losses[0], rel=1e-3)
@@ -72,16 +84,23 @@ def test_replayed_updates_match_the_cpus(monkeypatch):
 
 @needs_a_gpu
 @pytest.mark.parametrize(
-    "decoding", [Decoding(count=2), Decoding("consensus"), Decoding("sample", top_p=0.9, top_k=3)]
+    "decoding",
+    [
+        DecodingOptions(count=2),
+        DecodingOptions("consensus"),
+        DecodingOptions("sample", top_p=0.9, top_k=3),
+    ],
 )
 def test_replayed_decoding_matches_the_cpus(decoding):
     on_cpu, on_gpu = (
-        Decoder(small_generator(layers=2).to(each), small_discriminator().to(each), decoding)
+        Decoder(
+            small_generator(layers=2).to(each), small_discriminator().to(each), VOCABULARY, decoding
+        )
         for each in ("cpu", "cuda")
     )
     for seed in range(3):
         features = random_features(50, seed)
-        pairs = zip(on_cpu.decode(features), on_gpu.decode(on("cuda", features)), strict=True)
+        pairs = zip(on_cpu.caption(features), on_gpu.caption(on("cuda", features)), strict=True)
         assert sum(expected == found for expected, found in pairs) >= 48
 
 
@@ -92,9 +111,9 @@ def test_token_values_match_the_cpus():
             on(device, random_features(20)),
             fold_in(0, torch.arange(20, device=device)),
         )
-        judge = discriminator_reward(small_discriminator().to(device), features.vectors)
-        player = RolloutSampler(small_generator().to(device))
-        return player.roll_out(features, weighted_sum([(1, judge)]), keys, 2).prefix_values(50)
+        reward = discriminator_reward(small_discriminator().to(device), features.vectors)
+        sampler = RolloutSampler(small_generator().to(device))
+        return sampler.roll_out(features, weighted_sum([(1, reward)]), keys, 2).prefix_values(50)
 
     expected = values("cpu")
     assert expected.std() > 0.02

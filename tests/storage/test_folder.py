@@ -7,9 +7,10 @@ import pytest
 from pyarrow import fs
 
 from rlcap import UserError
-from rlcap.storage.folder import Folder, Kind
+from rlcap.storage.folder import Folder
+from rlcap.storage.formats import Format
 
-THING = Kind("thing", 1)
+THING = Format("thing", 1)
 
 
 @pytest.fixture(params=["disk", "s3", "other"])
@@ -57,7 +58,7 @@ def test_a_folder_is_refused_while_it_is_held_and_if_it_is_anothers(folder):
     with folder.claim(THING) as manifest:
         assert manifest == {"format_version": 1}
     with pytest.raises(UserError, match="holds other files"):
-        folder.share(Kind("other", 1))
+        folder.share(Format("other", 1))
 
 
 def test_a_lock_lets_one_in_at_a_time(folder):

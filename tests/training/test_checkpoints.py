@@ -44,6 +44,6 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
 def test_only_losses_with_no_epoch_between_them_end_a_run():
     patience = RetryBudget()
     for epochs in [0, 0, 0, 0, 1, 2, 2, 2, 2]:
-        patience.bear(epochs)
+        patience.record_failure(epochs)
     with pytest.raises(UserError, match="5 times in epoch 3"):
-        patience.bear(2)
+        patience.record_failure(2)

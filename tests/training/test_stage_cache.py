@@ -6,7 +6,7 @@ import pytest
 import rlcap
 from rlcap.config.files import fields, settings_of
 from rlcap.training.context import RunContext
-from rlcap.training.stage_cache import StageCache, epoch_keys, hash_sources, stops_of
+from rlcap.training.stage_cache import StageCache, branch_points, epoch_keys, hash_sources
 
 # The first of the tiny run's epochs that a setting changes: 2 of G, 1 of D, and 2 rounds.
 FIRST_CHANGED = {"discriminator": 2, "policy": 3, "reward": 3}
@@ -54,10 +54,10 @@ def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_repl
     tiny, tmp_path
 ):
     config = tiny({"cache": str(tmp_path)})
-    first, second = (StageCache(RunContext(config), stops_of(config, {})) for _ in range(2))
-    assert first.take_or_claim(0) is None
+    first, second = (StageCache(RunContext(config), branch_points(config, {})) for _ in range(2))
+    assert first.load_or_claim(0) is None
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(second.take_or_claim, 0)
+        waiting = pool.submit(second.load_or_claim, 0)
         first.offer(1, {"epochs": 1})
         threading.Event().wait(0.2)
         assert not waiting.done()
@@ -66,18 +66,18 @@ def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_repl
 
     [entry] = tmp_path.glob("*.pt")
     entry.write_bytes(entry.read_bytes()[:-9])
-    assert second.take_or_claim(0) is None
+    assert second.load_or_claim(0) is None
     second.offer(2, {"epochs": "again"})
-    assert first.take_or_claim(0) == {"epochs": "again"}
+    assert first.load_or_claim(0) == {"epochs": "again"}
 
 
 def test_a_trial_that_is_pruned_leaves_its_epochs_to_the_next(tiny, tmp_path):
     config = tiny({"cache": str(tmp_path)})
-    pruned, twin = (StageCache(RunContext(config), stops_of(config, {})) for _ in range(2))
-    assert pruned.take_or_claim(0) is None
+    pruned, twin = (StageCache(RunContext(config), branch_points(config, {})) for _ in range(2))
+    assert pruned.load_or_claim(0) is None
     pruned.offer(1, {"epochs": 1})
     pruned.release()
-    assert twin.take_or_claim(0) == {"epochs": 1}
+    assert twin.load_or_claim(0) == {"epochs": 1}
 
 
 def test_the_code_hash_covers_files_at_any_depth(tmp_path):

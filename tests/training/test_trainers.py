@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from rlcap.rl.corpus import HumanCaptions
-from rlcap.rl.losses import Samples, lesson
+from rlcap.rl.losses import Samples, make_train_batch
 from rlcap.training.discriminator_trainer import DiscriminatorTrainer
 from rlcap.training.generator_trainer import GeneratorTrainer
 from tests.small import LENGTH, padded, random_features, small_discriminator, small_generator
@@ -25,22 +25,24 @@ def test_a_discriminator_learns_to_reject_generated_and_mismatched_captions(imag
 
 
 def test_the_guard_holds_a_discriminator_until_the_generator_catches_up():
-    trainer, (vectors, human, _), figures = train_discriminator(3, 0.8)
-    assert [bool(f["skipped"]) for f in figures] == [f["accuracy"] > 0.8 for f in figures]
+    trainer, (vectors, human, _), metrics = train_discriminator(3, 0.8)
+    assert [bool(f["skipped"]) for f in metrics] == [f["accuracy"] > 0.8 for f in metrics]
     assert 0 < trainer.updates < 100
-    assert len({f["loss"] for f in figures[trainer.updates :]}) == 1
+    assert len({f["loss"] for f in metrics[trainer.updates :]}) == 1
     assert not trainer.update(vectors, human, human.captions[:, 0])["skipped"]
 
 
 def test_further_passes_move_a_caption_less_than_plain_updates_do():
     features, captions = random_features(1), padded([2, 3])[None]
-    own = lesson(None, Samples(captions, torch.tensor([[[1.0, 0, 0, 0]]]).expand(1, 1, LENGTH)))
+    batch = make_train_batch(
+        None, Samples(captions, torch.tensor([[[1.0, 0, 0, 0]]]).expand(1, 1, LENGTH))
+    )
 
-    def gain(again):
+    def gain(repeat):
         trainer = GeneratorTrainer(small_generator(), torch.float32, 1, 1e-3, 0)
-        before = trainer.generator(features, captions)[1][0, 0, 0].item()
+        before = trainer.generator.log_probs(features, captions)[1][0, 0, 0].item()
         for number in range(60):
-            trainer.update(features, own, torch.arange(len(captions)), again and number > 0)
-        return trainer.generator(features, captions)[1][0, 0, 0].item() - before
+            trainer.update(features, batch, torch.arange(len(captions)), repeat and number > 0)
+        return trainer.generator.log_probs(features, captions)[1][0, 0, 0].item() - before
 
-    assert 0.18 < gain(again=True) < 0.7 * gain(again=False)
+    assert 0.18 < gain(repeat=True) < 0.7 * gain(repeat=False)

@@ -7,18 +7,20 @@ from rlcap.training.context import RunContext
 from rlcap.training.user_reward import user_reward
 
 
-def pay(monkeypatch, job, function):
+def pay(monkeypatch, context, function):
     monkeypatch.setattr("rlcap.training.user_reward.find_function", lambda name: function)
-    return user_reward("mine:f", job, np.array([5, 3]))(
-        torch.tensor([1, 0]), torch.tensor([[2], [3]])
-    )
+    return user_reward(
+        "mine:f", context.networks.tokenizer, context.data.dataset, np.array([5, 3])
+    )(torch.tensor([1, 0]), torch.tensor([[2], [3]]))
 
 
 def test_each_caption_comes_with_its_own_photo(tiny, monkeypatch):
-    job, seen = RunContext(tiny()), []
-    assert pay(monkeypatch, job, lambda *given: seen.extend(given) or [1, 2]).tolist() == [1, 2]
-    assert seen[0] == list(job.vocabulary.words[2:4])
-    assert [photo.path for photo in seen[1]] == job.dataset.column("path", np.array([3, 5]))
+    context, seen = RunContext(tiny()), []
+    assert pay(monkeypatch, context, lambda *given: seen.extend(given) or [1, 2]).tolist() == [1, 2]
+    assert seen[0] == list(context.networks.vocabulary.words[2:4])
+    assert [photo.path for photo in seen[1]] == context.data.dataset.column(
+        "path", np.array([3, 5])
+    )
 
 
 @pytest.mark.parametrize("paid", [None, 1.0, [1], [1, float("nan")], ["a", "b"]])

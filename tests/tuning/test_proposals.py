@@ -2,15 +2,15 @@ from types import SimpleNamespace
 
 from rlcap.config.files import load_config
 from rlcap.storage.folder import Folder
-from rlcap.training.checkpoint_manager import standing
+from rlcap.training.checkpoint_manager import epoch_result
 from rlcap.tuning.proposals import OptunaProposals
 from rlcap.tuning.pruning import Pruner
-from rlcap.tuning.space import read_space
+from rlcap.tuning.space import plan_trials
 
 
 def adaptive(folder, space, trials):
     config = load_config({"search": {"space": space, "trials": trials, "method": "optuna"}})
-    return OptunaProposals(config, read_space(config, {}), Folder.at(folder))
+    return OptunaProposals(plan_trials(config, {}), config.seed, Folder.at(folder))
 
 
 def test_optuna_closes_in_on_the_best_value_across_a_resume(tmp_path):
@@ -43,25 +43,25 @@ def test_optuna_repeats_no_trial(tmp_path):
     ]
 
 
-def standings(g, *scores):
+def results(g, *scores):
     """Three epochs of pre-training at the first score, and then a round at each of the others."""
     history = [{"stage": "pre-train G", "epoch": n, "val/CIDEr": scores[0]} for n in (1, 2, 3)]
     history += [
         {"stage": "adversarial", "epoch": n, "val/CIDEr": s} for n, s in enumerate(scores[1:], 1)
     ]
     config = load_config({"schedule.generator_epochs": g})
-    return [standing(history[: n + 1], config) for n in range(len(history))]
+    return [epoch_result(history[: n + 1], config) for n in range(len(history))]
 
 
 def test_trials_are_pruned_at_equal_progress_and_never_in_pretraining():
     pruner = Pruner(1, lambda trial: None)
-    pruner.recall("first", standings(1, 0.5, 0.6, 0.7))
+    pruner.replay("first", results(1, 0.5, 0.6, 0.7))
 
     def stopped_in(name, own):
         pruner.on_trial_add(None, trial := SimpleNamespace(trial_id=name))
         stops = (s for s in own if pruner.on_trial_result(None, trial, s) == pruner.STOP)
         return next(((s["stage"], s["epoch"]) for s in stops), None)
 
-    assert stopped_in("short rounds", standings(0.5, 0.1, 0.2, 0.65, 0.66, 0.75)) is None
-    assert stopped_in("behind", standings(0.5, 0.1, 0.2, 0.3, 0.9)) == ("adversarial", 2)
-    assert stopped_in("falls behind", standings(1, 0.1, 0.66, 0.67, 0.9)) == ("adversarial", 2)
+    assert stopped_in("short rounds", results(0.5, 0.1, 0.2, 0.65, 0.66, 0.75)) is None
+    assert stopped_in("behind", results(0.5, 0.1, 0.2, 0.3, 0.9)) == ("adversarial", 2)
+    assert stopped_in("falls behind", results(1, 0.1, 0.66, 0.67, 0.9)) == ("adversarial", 2)

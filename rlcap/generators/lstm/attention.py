@@ -1,15 +1,15 @@
-"""How G looks at the parts of an image."""
+"""The LSTM's attention over an image's grid of features."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.models.layers import Dropout, FeatureProjection, pad_rows, round_size
-from rlcap.runtime.devices import has_fixed_shapes
+from rlcap.generators.grouping import group_by_image
+from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
 
 
 class GridAttention(nn.Module):
-    """Attention over an image's grid, for any number of queries to each image."""
+    """Multi-head attention, with any number of queries for each image."""
 
     def __init__(
         self, grid_shape: tuple[int, int], hidden: int, width: int, heads: int, dropout: float
@@ -19,35 +19,29 @@ class GridAttention(nn.Module):
         self.heads = heads
         self.dropout = Dropout(dropout)
         self.cell = FeatureProjection(channels, width)
-        self.place = nn.Parameter(0.2 * torch.randn(cells, width))
+        self.place = nn.Parameter(0.2 * torch.randn(cells, width))  # the position embedding
         self.key_value = nn.Linear(width, 2 * width)
         self.query = nn.Linear(hidden, width)
 
-    def remember(self, grids: Tensor, keys: Tensor | None) -> Tensor:
-        cells = self.dropout(F.gelu(self.cell(grids) + self.place), keys, "grid")
+    def keys_and_values(self, grids: Tensor, dropout_keys: Tensor | None) -> Tensor:
+        """[B, N, C] -> [2, B, heads, N, E / heads]"""
+        cells = self.dropout(F.gelu(self.cell(grids) + self.place), dropout_keys, "grid")
         memory = self.key_value(cells).unflatten(2, (2, self.heads, -1))
         return memory.permute(2, 0, 3, 1, 4).contiguous()
 
-    def forward(self, memory: Tensor, images: Tensor, outputs: Tensor, most: int) -> Tensor:
-        """What each of `outputs` [R, H] reads from its image's grid [R, E].
+    def forward(
+        self, memory: Tensor, images: Tensor, outputs: Tensor, rows_per_image: int
+    ) -> Tensor:
+        """Each of `outputs` [R, H] attends to the grid of its image in `images` [R]. Gives [R, E].
 
-        The queries go to their image's keys, since copying keys to every row costs more than
-        the attention itself. No image has over `most` of them.
+        Queries are grouped by image, since copying the keys to each row would cost more than the
+        attention itself.
         """
         keys, values = memory
-        ascending, order = images.sort(stable=True)
-        ranks = torch.arange(len(images), device=images.device)
-        ranks -= torch.searchsorted(ascending, ascending)
-        if not has_fixed_shapes(images.device):
-            most = int(ranks.max()) + 1
-            most = min(round_size(most), 1 << (most - 1).bit_length())
-        seats = torch.empty_like(order).scatter_(0, order, ascending * most + ranks)
+        groups = group_by_image(images, len(keys), rows_per_image)
         queries = self.query(pad_rows(outputs))[: len(images)] / keys.shape[-1] ** 0.5
-        grouped = queries.new_zeros(len(keys) * most, queries.shape[1]).index_copy_(
-            0, seats, queries
-        )
-        grouped = grouped.view(len(keys), most, self.heads, -1).transpose(1, 2)
-        # For so few keys, a CPU runs this several times as fast as the fused kernel.
+        grouped = groups.gather(queries).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        # With so few keys, a CPU runs this several times as fast as the fused kernel.
         weights = (grouped @ keys.mT).softmax(dim=-1, dtype=keys.dtype)
-        read = weights @ values  # [B, heads, most, E / heads]
-        return read.transpose(1, 2).reshape(len(keys) * most, -1).index_select(0, seats)
+        attended = weights @ values  # [B, heads, group size, E / heads]
+        return groups.scatter(attended.transpose(1, 2).flatten(2))

@@ -1,4 +1,4 @@
-"""G: an LSTM that writes a caption for an image."""
+"""The LSTM generator."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.data.vocabulary import END, UNKNOWN, Vocabulary
+from rlcap.generators.interface import Generator, LogProbs, Step
 from rlcap.generators.lstm.attention import GridAttention
 from rlcap.generators.lstm.recurrence import run_lstm, step_lstm
 from rlcap.generators.softmax import gather_log_probs, pad_to_blocks
@@ -14,35 +15,34 @@ from rlcap.models.features import Features
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
 from rlcap.models.prefix_tree import prefix_tree
 from rlcap.models.tokens import token_mask
-from rlcap.runtime.devices import has_fixed_shapes
+from rlcap.runtime.devices import has_fixed_shapes, rows_at_once
 from rlcap.runtime.rng import fold_in
 
-
-class Context(NamedTuple):
-    """What G works out once for each image before it writes."""
-
-    gates: Tensor  # [B, 4H] the image's share of the first layer's gates
-    state: Tensor  # [L, 2, B, H] the hidden and cell states before any token
-    memory: Tensor | None  # the grid's keys and values [2, B, heads, N, E / heads]
-    output: tuple[Tensor, Tensor]  # the policy's last layer, the same for all images
-    word_gates: Tensor | None = None  # [V, 4H] each word's share of the first layer's gates
-
-    def take(self, images: Tensor) -> "Context":
-        memory = None if self.memory is None else self.memory.index_select(1, images)
-        state = self.state.index_select(2, images)
-        return self._replace(gates=self.gates[images], state=state, memory=memory)
+_START = END  # the first input; the two can share an id, since the end token is never an input
 
 
-class Generator(nn.Module):
-    """The image's vector gives the LSTM its first state and is added to every input.
+class _Cache(NamedTuple):
+    images: Tensor  # [R] each row's image
+    state: Tensor  # [L, 2, R, H] each row's hidden and cell states
+    # The rest is computed once, in `prefill`.
+    image_gates: Tensor  # [B, 4H] each image's term in the first layer's gates
+    memory: Tensor | None  # [2, B, heads, N, E / heads] the grids' keys and values
+    output_layer: tuple[Tensor, Tensor]  # weight and bias, with the unknown token banned
+    word_gates: Tensor | None = None  # [V, 4H] each word's term in the first layer's gates
 
-    Attention is queried by the LSTM's output and never fed back, so that in teacher forcing all but
-    the recurrence runs on every position at once.
+
+class LSTMGenerator(Generator):
+    """The image's vector sets the LSTM's first state, and is added to every input.
+
+    The LSTM's output queries the attention, whose result is not fed back. So in teacher forcing,
+    everything but the recurrence runs on all positions at once.
     """
+
+    supports_cuda_graphs = True
 
     def __init__(
         self,
-        vocabulary_size: int,
+        vocabulary: Vocabulary,
         vector_size: int,
         grid_shape: tuple[int, int],
         *,
@@ -54,127 +54,148 @@ class Generator(nn.Module):
         attention_heads: int,
     ) -> None:
         super().__init__()
-        self.max_length = max_length
+        self.tokenizer, self.max_length = vocabulary, max_length
         self.dropout = Dropout(dropout)
         self.image = FeatureProjection(vector_size, embedding, dropout)
         self.start = nn.Linear(embedding, 2 * layers * hidden)
-        self.embedding = nn.Embedding(vocabulary_size, embedding)
+        self.embedding = nn.Embedding(len(vocabulary), embedding)
         self.lstm = nn.LSTM(embedding, hidden, layers)  # only its weights are used
         self.attention = None
         if attention_heads:
             self.attention = GridAttention(grid_shape, hidden, embedding, attention_heads, dropout)
         self.readout = nn.Linear(hidden, embedding)
-        self.word_bias = nn.Parameter(torch.zeros(vocabulary_size))
-        # The embedding is also the output layer: it is stored at that scale and enlarged as input.
+        self.word_bias = nn.Parameter(torch.zeros(len(vocabulary)))
+        # The embedding is tied to the output layer. It is stored at the output's scale.
         nn.init.normal_(self.embedding.weight, std=embedding**-0.5)
         self._input_scale = embedding**0.5 / 2
 
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return dict(self.named_parameters())
+
+    def constants(self) -> dict[str, Tensor]:
+        return dict(self.named_buffers())
+
+    def rows_at_once(self) -> int:
+        return rows_at_once(self.device)
+
     @torch.no_grad()
-    def inherit(self, parent: "Generator") -> None:
-        """Copies the weights of a G whose vocabulary is the start of this one's."""
-        self.word_bias.fill_(parent.word_bias.min())  # new words start out as the rarest
-        own = self.state_dict()
-        for name, weights in parent.state_dict().items():
-            own[name][: len(weights)] = weights
+    def inherit(self, parent: Generator) -> None:
+        """Copies the weights of an LSTM whose vocabulary is a prefix of this one's."""
+        weights, inherited = self.state_dict(), parent.state_dict()
+        self.word_bias.fill_(inherited["word_bias"].min())  # new words start out as the rarest
+        for name, values in inherited.items():
+            weights[name][: len(values)] = values
 
-    def forward(
+    def log_probs(
         self, features: Features, captions: Tensor, keys: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Teacher forcing: each token's log-probability [B, K, T], and zero after a caption's end.
+    ) -> LogProbs:
+        """An image's captions form a prefix tree of Q nodes, and each node is computed once."""
+        count, per_image, length = captions.shape
+        rows, mask = captions.flatten(0, 1), token_mask(captions)
+        row_images = torch.arange(len(rows), device=rows.device) // per_image
+        tree = prefix_tree(torch.column_stack([row_images, rows[:, :-1]]), mask.flatten(0, 1))
+        images, roots = row_images[tree.rows], row_images[tree.rows[tree.levels[0]]]
+        inputs = F.pad(rows, (1, 0), value=_START)[tree.rows, tree.positions]  # [Q]
+        index_in_image = tree.rows % per_image * length + tree.positions
+        node_keys = None if keys is None else fold_in(keys[images], index_in_image)
 
-        The first result is the likelihood of human text. The second is under the policy, which
-        cannot write the unknown token. An image's captions share the work on a common beginning.
-        `keys` [B] decide each image's dropout.
-        """
-        count, each, length = captions.shape
-        rows, real = captions.flatten(0, 1), token_mask(captions)
-        owners = torch.arange(len(rows), device=rows.device) // each
-        tree = prefix_tree(torch.column_stack([owners, rows[:, :-1]]), real.flatten(0, 1))
-        images, roots = owners[tree.rows], owners[tree.rows[tree.levels[0]]]
-        previous = F.pad(rows, (1, 0), value=END)[tree.rows, tree.positions]
-        places = tree.rows % each * length + tree.positions
-        node_keys = None if keys is None else fold_in(keys[images], places)
+        embedded, first_state, memory = self._embed_images(features, keys)
+        outputs = self._embed_words(inputs).to(embedded.dtype) + embedded.index_select(0, images)
+        for layer, (input_weight, hidden_weight, *biases) in enumerate(self._layers()):
+            dropped = self.dropout(outputs, node_keys, layer)
+            gates = F.linear(dropped, input_weight, torch.add(*biases))
+            outputs = run_lstm(
+                gates, first_state[layer].index_select(1, roots), hidden_weight, tree
+            )
+        hidden = self._final_hidden(memory, images, outputs, per_image * length, node_keys)
+        logits = F.linear(hidden, self.embedding.weight, self.word_bias)  # [Q, V]
 
-        pictures, first, memory = self._look(features, keys)
-        outputs = self._words(previous).to(pictures.dtype) + pictures.index_select(0, images)
-        for layer, (of_input, of_hidden, *biases) in enumerate(self._layers()):
-            gates = F.linear(self.dropout(outputs, node_keys, layer), of_input, torch.add(*biases))
-            outputs = run_lstm(gates, first[layer].index_select(1, roots), of_hidden, tree)
-        summary = self._summarise(memory, images, outputs, each * length, node_keys)
-        logits = F.linear(summary, self.embedding.weight, self.word_bias)
-
-        words = torch.stack([rows, torch.full_like(rows, UNKNOWN)])
-        picked = gather_log_probs(logits, tree.nodes.expand_as(words), words)
-        likelihood, unknown = picked.view(2, count, each, length)
+        # The policy cannot write the unknown token, so the likelihood is renormalised without it.
+        wanted = torch.stack([rows, torch.full_like(rows, UNKNOWN)])
+        gathered = gather_log_probs(logits, tree.nodes.expand_as(wanted), wanted)
+        likelihood, unknown = gathered.view(2, count, per_image, length)
         policy = likelihood - torch.log1p(-unknown.exp().clamp(max=0.999))
-        return likelihood * real, policy * real
+        return LogProbs(likelihood * mask, policy * mask)
 
-    def see(self, features: Features) -> Context:
-        pictures, first, memory = self._look(features)
-        of_input, _, *biases = self._layers()[0]
+    @torch.no_grad()
+    def prefill(self, features: Features) -> Step:
+        embedded, first_state, memory = self._embed_images(features)
+        input_weight, _, *biases = self._layers()[0]
         weight, bias = pad_to_blocks(self.embedding.weight, self.word_bias)
-        bias[UNKNOWN : UNKNOWN + 1].fill_(-torch.inf)  # G may expect a rare word, but not write one
-        gates = F.linear(pictures, of_input, torch.add(*biases))
-        return Context(gates, first, memory, (weight, bias))
+        bias[UNKNOWN : UNKNOWN + 1].fill_(-torch.inf)
+        image_gates = F.linear(embedded, input_weight, torch.add(*biases))
+        images = torch.arange(len(embedded), device=embedded.device)
+        cache = _Cache(images, first_state, image_gates, memory, (weight, bias))
+        return self.step(cache, None, torch.full_like(images, _START), rows_per_image=1)
 
-    def tabulate(self, context: Context) -> Context:
-        """For steps that will read many more tokens than there are words."""
-        words = self._input_scale * self.embedding.weight
-        return context._replace(word_gates=F.linear(words, self._layers()[0][0]))
+    @torch.no_grad()
+    def select(self, prefilled: Step, images: Tensor) -> Step:
+        """Many more tokens than there are words will follow, so each word's gates are tabulated."""
+        logits, cache = prefilled
+        selected = _Cache(
+            torch.arange(len(images), device=images.device),
+            cache.state.index_select(2, images),
+            cache.image_gates[images],
+            None if cache.memory is None else cache.memory.index_select(1, images),
+            cache.output_layer,
+            F.linear(self._input_scale * self.embedding.weight, self._layers()[0][0]),
+        )
+        return Step(logits[images], selected)
 
     @torch.no_grad()
     def step(
-        self, context: Context, images: Tensor, tokens: Tensor, state: Tensor, most: int
-    ) -> tuple[Tensor, Tensor]:
-        """Reads one token a row. Returns the policy's logits [R, V] for the next, and the state.
-
-        `images` [R] gives each row's place in `context`, and no image has over `most` rows. The
-        logits go on past the vocabulary with -inf, to a round size.
-        """
+        self, cache: _Cache, parents: Tensor | None, tokens: Tensor, rows_per_image: int
+    ) -> Step:
+        images, state = cache.images, cache.state
+        if parents is not None:
+            images, state = images[parents], state.index_select(2, parents)
         new_state = torch.empty_like(state)
-        for layer, (of_input, of_hidden, *biases) in enumerate(self._layers()):
+        for layer, (input_weight, hidden_weight, *biases) in enumerate(self._layers()):
             if layer:
-                gates = F.linear(pad_rows(new_state[layer - 1, 0]), of_input, torch.add(*biases))
+                below = pad_rows(new_state[layer - 1, 0])
+                gates = F.linear(below, input_weight, torch.add(*biases))
             else:
-                gates = self._word_gates(context, tokens, of_input)
-                gates += context.gates.index_select(0, images)
-            step_lstm(gates[: len(images)], state[layer], of_hidden, new_state[layer])
-        summary = self._summarise(context.memory, images, new_state[-1, 0], most)
-        return F.linear(summary, *context.output)[: len(images)], new_state
+                gates = self._word_gates(cache, tokens, input_weight)
+                gates += cache.image_gates.index_select(0, images)
+            step_lstm(gates[: len(images)], state[layer], hidden_weight, new_state[layer])
+        hidden = self._final_hidden(cache.memory, images, new_state[-1, 0], rows_per_image)
+        logits = F.linear(hidden, *cache.output_layer)[: len(images)]
+        return Step(logits, cache._replace(images=images, state=new_state))
 
     def _layers(self) -> Any:
-        """Each one's weights for its input and for its hidden state, and its two biases."""
+        """For each layer: the input's weight, the hidden state's weight, and two biases."""
         return self.lstm.all_weights
 
-    def _look(
+    def _embed_images(
         self, features: Features, keys: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        pictures = torch.tanh(self.image(features.vectors, keys))
-        first = torch.tanh(self.start(pictures)).unflatten(1, (2, self.lstm.num_layers, -1))
-        memory = self.attention.remember(features.grids, keys) if self.attention else None
-        return pictures, first.permute(2, 1, 0, 3), memory
+        """The embeddings [B, E], the first states [L, 2, B, H], and the attention's memory."""
+        embedded = torch.tanh(self.image(features.vectors, keys))
+        first_state = torch.tanh(self.start(embedded)).unflatten(1, (2, self.lstm.num_layers, -1))
+        memory = self.attention.keys_and_values(features.grids, keys) if self.attention else None
+        return embedded, first_state.permute(2, 1, 0, 3), memory
 
-    def _words(self, tokens: Tensor) -> Tensor:
+    def _embed_words(self, tokens: Tensor) -> Tensor:
         return self._input_scale * self.embedding.weight.index_select(0, tokens)
 
-    def _word_gates(self, context: Context, tokens: Tensor, weight: Tensor) -> Tensor:
-        if context.word_gates is not None:
-            return context.word_gates.index_select(0, tokens)
+    def _word_gates(self, cache: _Cache, tokens: Tensor, weight: Tensor) -> Tensor:
+        if cache.word_gates is not None:
+            return cache.word_gates.index_select(0, tokens)
         if has_fixed_shapes(tokens.device):
-            return F.linear(self._words(tokens), weight)
-        words, places = tokens.unique(return_inverse=True)  # most rows read one of a few words
-        return F.linear(pad_rows(self._words(words)), weight).index_select(0, places)
+            return F.linear(self._embed_words(tokens), weight)
+        distinct, inverse = tokens.unique(return_inverse=True)  # most rows read one of a few words
+        return F.linear(pad_rows(self._embed_words(distinct)), weight).index_select(0, inverse)
 
-    def _summarise(
+    def _final_hidden(
         self,
         memory: Tensor | None,
         images: Tensor,
         outputs: Tensor,
-        most: int,
+        rows_per_image: int,
         keys: Tensor | None = None,
     ) -> Tensor:
-        """What the output layer reads, with a round number of rows."""
-        summary = self.readout(pad_rows(self.dropout(outputs, keys, "readout")))
+        """The output layer's input, padded to a round number of rows."""
+        hidden = self.readout(pad_rows(self.dropout(outputs, keys, "readout")))
         if self.attention:
-            summary = summary + pad_rows(self.attention(memory, images, outputs, most))
-        return summary
+            hidden = hidden + pad_rows(self.attention(memory, images, outputs, rows_per_image))
+        return hidden

@@ -3,14 +3,15 @@ import itertools
 import pytest
 import torch
 
-from rlcap.data.vocabulary import END, UNKNOWN
-from rlcap.generators.lstm.generator import Generator
+from rlcap.data.vocabulary import UNKNOWN
+from rlcap.generators.lstm.generator import LSTMGenerator
 from rlcap.models.layers import Dropout, round_size
 from rlcap.runtime.rng import fold_in
 from tests.small import (
     GRID,
     LENGTH,
     VECTOR,
+    VOCABULARY,
     WORDS,
     padded,
     plain_logits,
@@ -38,7 +39,7 @@ def test_teacher_forcing_and_its_gradients_match_one_prefix_at_a_time(heads, lay
             if token != UNKNOWN:
                 policy = plain_policy(generator, features, image, caption[:position])
                 plain[1, image, row, position] = policy[token]
-    likelihood, policy = generator(features, CAPTIONS)
+    likelihood, policy = generator.log_probs(features, CAPTIONS)
     weights = torch.randn(plain.shape)
     ours, theirs = (
         (each, torch.autograd.grad((weights * each).sum(), [*generator.parameters()]))
@@ -52,22 +53,24 @@ def test_teacher_forcing_and_its_gradients_match_one_prefix_at_a_time(heads, lay
 def test_steps_match_one_prefix_at_a_time(heads, layers):
     generator, features = small_generator(heads=heads, layers=layers), random_features(4)
     images, captions = torch.tensor([3, 0, 0, 2, 3, 0]), CAPTIONS[:2].flatten(0, 1)
-    context = generator.see(features)
-    tokens, state = torch.full_like(images, END), context.take(images).state
+    logits, cache = generator.prefill(features)
+    logits, parents = logits[images], images
     for position in range(LENGTH):
-        logits, state = generator.step(context, images, tokens, state, most=3)
         expected = [
             plain_policy(generator, features, image, row[:position].tolist())
             for image, row in zip(images, captions, strict=True)
         ]
         torch.testing.assert_close(logits.log_softmax(dim=1)[:, :WORDS], torch.stack(expected))
-        tokens = captions[:, position]
+        logits, cache = generator.step(cache, parents, captions[:, position], rows_per_image=3)
+        parents = None
 
 
 def test_a_generator_with_more_words_inherits_the_old_words_logits():
     parent, features = small_generator(), random_features(4)
     sizes = {"embedding": 8, "hidden": 12, "layers": 1, "attention_heads": 2}
-    child = Generator(WORDS + 3, VECTOR, GRID, max_length=LENGTH, dropout=0, **sizes)
+    child = LSTMGenerator(
+        VOCABULARY.extended("abc"), VECTOR, GRID, max_length=LENGTH, dropout=0, **sizes
+    )
     child.inherit(parent)
     ours, theirs = (plain_logits(each, features, 1, (2, 3)) for each in (child, parent))
     torch.testing.assert_close(ours[:WORDS], theirs)
@@ -90,8 +93,8 @@ def test_round_sizes_are_few_and_close():
 def test_an_images_dropout_follows_its_key_and_not_its_batch():
     generator, features = small_generator(layers=2).train(), random_features(6)
     captions, keys = torch.randint(2, WORDS, (6, 3, LENGTH)), fold_in(0, torch.arange(6))
-    whole, some = generator(features, captions, keys)[0], torch.tensor([4, 1])
+    whole, some = generator.log_probs(features, captions, keys)[0], torch.tensor([4, 1])
     torch.testing.assert_close(
-        generator(features.take(some), captions[some], keys[some])[0], whole[some]
+        generator.log_probs(features.take(some), captions[some], keys[some])[0], whole[some]
     )
-    assert (generator(features, captions, keys + 1)[0] != whole).all()
+    assert (generator.log_probs(features, captions, keys + 1)[0] != whole).all()

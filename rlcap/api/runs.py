@@ -1,0 +1,127 @@
+"""What `train` and `search` share: resolving the settings, and opening the run's folder."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from rlcap.api.preparation import prepare
+from rlcap.config.files import ConfigLike, dump_config, load_config, origin_of, settings_of
+from rlcap.config.settings import Config
+from rlcap.data.store import TABLE
+from rlcap.distributed.preflight import check_nodes
+from rlcap.distributed.resources import ResourcePlan, cluster_nodes, plan_resources
+from rlcap.distributed.startup import ray_session
+from rlcap.report.dashboard import tensorboard
+from rlcap.report.page import write_report
+from rlcap.runtime.console import say
+from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder, PathLike
+from rlcap.storage.formats import CACHE, RUN
+from rlcap.storage.runs import (
+    BEST_CONFIG,
+    REPORT,
+    Origin,
+    check_same,
+    is_finished,
+    settings_to_keep,
+)
+from rlcap.training.context import RunContext
+from rlcap.training.notices import notices
+from rlcap.training.user_reward import find_function
+
+# These may differ when a run resumes: the dataset may have moved, and the hardware may be other.
+_MAY_CHANGE = ("data.path", "cache", "resources.", "search.")
+
+
+class OpenRun(NamedTuple):
+    context: RunContext
+    plan: ResourcePlan | None
+    """None if the run is finished already. Otherwise Ray is running."""
+
+
+def resolve_settings(
+    run: Folder, config: ConfigLike, overrides: Mapping[str, Any], data: PathLike | None
+) -> tuple[Config, Origin]:
+    """The run's config, and where its values come from. A resumed run keeps its old defaults."""
+    settings, origin = load_config(config, overrides), origin_of(config, overrides)
+    if run.has(RUN.manifest):
+        stored, current = settings_to_keep(run.read_manifest(RUN), origin), settings_of(settings)
+        if kept := {key: stored[key] for key, v in current.items() if stored.get(key, v) != v}:
+            say(f"Keeping what this run began with: {', '.join(f'{k}={kept[k]}' for k in kept)}.")
+            settings = load_config(settings, kept)
+    return with_absolute_paths(settings, data), origin
+
+
+def with_absolute_paths(config: Config, data: PathLike | None) -> Config:
+    """The config with `data` as its dataset. Actors need absolute paths."""
+    paths = {"data.path": data or config.data.path}
+    paths |= {"start_from": config.start_from, "cache": config.cache}
+    config = load_config(config, {key: str(Folder.at(p)) for key, p in paths.items() if p})
+    if config.reward.function:
+        find_function(config.reward.function)
+    if not config.data.path and not config.data.source:
+        raise UserError("The config names no data. Give --data, a folder from `rlcap prepare`.")
+    return config
+
+
+@contextmanager
+def open_run(
+    run: Folder,
+    config: Config,
+    identity: dict[str, Any],
+    origin: Origin,
+    *,
+    concurrent_trials: int = 1,
+    address: str | None = None,
+    dashboard: bool = False,
+) -> Iterator[OpenRun]:
+    """Locks the folder, starts Ray and prepares the data. It writes the report at the end.
+
+    `identity` holds what, besides the settings, must be the same when the run is resumed.
+    """
+    context = RunContext(config).checked() if config.data.path else None
+    ignored = (*_MAY_CHANGE, "data.") if context else _MAY_CHANGE
+    identity = identity | {
+        k: v for k, v in settings_of(config).items() if not k.startswith(ignored)
+    }
+    with run.claim(RUN) as manifest, ExitStack() as stack:
+        check_same(run, manifest, identity)
+        plan = None
+        if not is_finished(run):
+            if config.cache:
+                Folder.at(config.cache).share(CACHE)
+            ray_dashboard = stack.enter_context(ray_session(address, dashboard))
+            plan = plan_resources(config.resources, cluster_nodes(), concurrent_trials)
+            check_nodes(run, config, plan)
+            if dashboard:
+                say(f"TensorBoard: {tensorboard(run.address)}")
+                say(f"Ray's dashboard: {ray_dashboard or 'this Ray was started without one'}")
+        if not context:
+            prepared = prepare_in_run(config, run, "dataset" in manifest, address)
+            context = RunContext(prepared).checked()
+        identity["dataset"] = context.data.dataset.fingerprint
+        check_same(run, manifest, identity)
+        if plan:
+            say("\n".join(notices(context)))
+            run.write_manifest(RUN, identity | origin.merged_with(manifest))
+        yield OpenRun(context, plan)
+        if plan or not run.has(REPORT):
+            write_report(run.address)
+
+
+def prepare_in_run(
+    config: Config, run: Folder, started: bool, address: str | None = None
+) -> Config:
+    """Prepares the config's source into RUN/data, and returns the config with that dataset."""
+    data, folder = config.data, run / "data"
+    if started and folder.has(TABLE):
+        say(f"Using {data.source} as it was when this run began, from {folder}.")
+    else:
+        source = str(data.source)
+        prepare(source, folder.address, encoder=data.encoder, subset=data.subset, address=address)
+    return load_config(config, {"data.path": folder.address})
+
+
+def write_best_config(run: Folder, best: Config) -> None:
+    without_search = best.model_copy(update={"search": type(best.search)()})
+    run.write(BEST_CONFIG, dump_config(without_search).encode())

@@ -1,0 +1,97 @@
+"""The private parts of Ray that rlcap uses. A test checks that each of them still exists.
+
+They are the reason why Ray is pinned to one minor version.
+"""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from ray._private import ray_constants, services, worker
+from ray.experimental import internal_kv
+
+from rlcap.runtime.patching import replaced
+
+# Ray Core
+
+
+def started_ray_here() -> bool:
+    """False if this process joined a cluster that was running already."""
+    return worker._global_node.head
+
+
+def dashboard_address() -> str | None:
+    return worker.get_dashboard_url()
+
+
+def resolve_auto_address() -> str:
+    return services.get_ray_address_from_environment("auto", None)
+
+
+def local_head_addresses() -> set[str]:
+    """HOST:PORT of each Ray cluster that runs on this machine."""
+    return set(services.find_gcs_addresses())
+
+
+def constant_set_to(name: str, value: object) -> AbstractContextManager[None]:
+    """Changes a setting that Ray read from the environment when it was imported."""
+    return replaced(ray_constants, name, value)
+
+
+def dashboard_start_wrapped(wrap: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """Decorates the function that starts Ray's dashboard process."""
+    return replaced(services, "start_api_server", wrap(services.start_api_server))
+
+
+def kv_put(key: str, value: str | bytes) -> None:
+    internal_kv._internal_kv_put(key, value)
+
+
+def kv_get(key: str) -> bytes | None:
+    return internal_kv._internal_kv_get(key)
+
+
+# RLlib
+
+
+def env_runner_actors(group: Any) -> list[Any]:
+    return list(group._worker_manager.actors().values())
+
+
+def kill_env_runners(group: Any) -> None:
+    """`group.stop()` would ask each one to stop, and wait for any that is busy."""
+    group._worker_manager.clear()
+
+
+def disable_env_runner_sync(config: Any) -> None:
+    config._dont_auto_sync_env_runner_states = True
+
+
+def local_learner(group: Any) -> Any:
+    return group._learner
+
+
+def module_spec(learner: Any) -> Any:
+    return learner._module_spec
+
+
+# Tune
+
+
+def set_iteration(trainable: Any, iteration: int) -> None:
+    trainable._iteration = iteration
+
+
+def forget_trial(asha: Any, trial_id: str) -> None:
+    """Removes a trial's scores from ASHA's rungs."""
+    for bracket in asha._brackets:
+        for _, scores in bracket._rungs:
+            scores.pop(trial_id, None)
+
+
+class NoLogFolder:
+    """A mixin that stops a Trainable from creating a log folder in the user's home."""
+
+    def _setup_logdir(self) -> None:
+        self._logdir = tempfile.gettempdir()  # nothing is written there

@@ -1,0 +1,100 @@
+"""What the rest of rlcap knows about a generator, G."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from rlcap.models.features import Features
+from rlcap.runtime.devices import copy_weights
+
+
+class Tokenizer(Protocol):
+    """Converts between text and a generator's token ids.
+
+    Id 0 is the end token, which also pads. A tokenizer that numbers it otherwise must renumber.
+    """
+
+    def __len__(self) -> int: ...
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids, without the end token."""
+
+    def decode(self, captions: Sequence[Sequence[int]]) -> list[str]:
+        """The text of each row of ids, up to its end token."""
+
+    def word_starts(self) -> Sequence[bool]:
+        """For each id, whether that token begins a new word."""
+
+
+class Step(NamedTuple):
+    """A batch of captions in progress, with one row for each."""
+
+    logits: Tensor
+    """[R, V] for the next token. V is padded to `softmax.BLOCK`, and banned tokens have -inf."""
+    cache: Any
+    """The generator's own state. `step` never changes a cache, so one can be continued twice."""
+
+
+class LogProbs(NamedTuple):
+    """Each token's log-probability [B, K, T], and zero after a caption's end."""
+
+    likelihood: Tensor
+    """Under the whole vocabulary. Human captions are trained on this."""
+    policy: Tensor
+    """Under the distribution that is sampled, which excludes the tokens that G may not write."""
+
+
+class Generator(nn.Module, ABC):
+    """Decoding and rollouts call `prefill` and then `step`. Training calls `log_probs`."""
+
+    tokenizer: Tokenizer
+    max_length: int
+    """The most tokens in a caption, including the end token."""
+    supports_cuda_graphs: bool
+    """Whether its methods can run on a GPU without the host reading any tensor."""
+
+    @abstractmethod
+    def prefill(self, features: Features) -> Step:
+        """Reads a batch of images. The result has one row for each, with an empty caption."""
+
+    @abstractmethod
+    def step(self, cache: Any, parents: Tensor | None, tokens: Tensor, rows_per_image: int) -> Step:
+        """Row r of the result is row `parents[r]` of `cache` followed by `tokens[r]`.
+
+        A parent may be used several times or not at all. With None, every row continues itself.
+        No image may have more than `rows_per_image` rows.
+        """
+
+    @abstractmethod
+    def select(self, prefilled: Step, images: Tensor) -> Step:
+        """The result of `prefill` for some of its images, in order to sample each many times."""
+
+    @abstractmethod
+    def log_probs(
+        self, features: Features, captions: Tensor, keys: Tensor | None = None
+    ) -> LogProbs:
+        """Teacher forcing on each image's captions [B, K, T]. `keys` [B] seed any dropout."""
+
+    @abstractmethod
+    def trainable(self) -> dict[str, nn.Parameter]:
+        """The weights that are trained, averaged, sent to actors, cached and saved."""
+
+    @abstractmethod
+    def constants(self) -> dict[str, Tensor]:
+        """Tensors that are not trained, but are saved with the weights."""
+
+    @abstractmethod
+    def rows_at_once(self) -> int:
+        """How many captions to write in one batch, which bounds the memory that it takes."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Sets the trainable weights in place. Other entries of `weights` are ignored."""
+        trainable = self.trainable()
+        copy_weights(trainable.values(), (weights[name].to(self.device) for name in trainable))

@@ -1,0 +1,35 @@
+"""The private parts of torch that rlcap uses. A test checks that each of them still exists."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """`target.copy_(source)` for each pair. A GPU does it in one kernel."""
+    torch._foreach_copy_(list(targets), list(sources))
+
+
+def lerp_all(targets: Sequence[Tensor], ends: Sequence[Tensor], weight: float) -> None:
+    """`target.lerp_(end, weight)` for each pair. A GPU does it in one kernel."""
+    torch._foreach_lerp_(list(targets), list(ends), weight)
+
+
+def cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def fused_lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
+    """The GPU kernel behind `nn.LSTMCell`. Returns the new hidden state and cell state."""
+    return torch.ops.aten._thnn_fused_lstm_cell(input_gates, hidden_gates, cell)[:2]
+
+
+def gloo_options(host: str, timeout: timedelta) -> Any:
+    """Options for a Gloo process group that listens on `host` only."""
+    gloo = torch.distributed.ProcessGroupGloo
+    options = gloo._Options()  # type: ignore[attr-defined]
+    options._devices, options._timeout = [gloo.create_device(host)], timeout
+    return options

@@ -1,0 +1,26 @@
+"""Fails, with the name, when a new version of torch drops a private part that rlcap uses."""
+
+import inspect
+import re
+from datetime import timedelta
+from operator import attrgetter
+
+import pytest
+import torch
+
+from rlcap.runtime import torch_internals
+
+USED = re.findall(r"torch\.([\w.]*\b_\w+)", inspect.getsource(torch_internals))
+
+
+@pytest.mark.parametrize("name", [*USED, "distributed.ProcessGroupGloo._Options"])
+def test_torch_still_has_the_private_names_that_rlcap_uses(name):
+    try:
+        assert callable(attrgetter(name)(torch))
+    except AttributeError:
+        pytest.fail(f"torch has no {name} any more. Update runtime/torch_internals.py.")
+
+
+def test_gloos_options_still_take_a_device_and_a_timeout():
+    options = torch_internals.gloo_options("127.0.0.1", timedelta(seconds=7))
+    assert (len(options._devices), options._timeout.seconds) == (1, 7)
