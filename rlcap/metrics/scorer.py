@@ -54,9 +54,10 @@ class Scorer:
         _check(references, unit)
         self._unit = unit
         self._references = tokenize(list(chain.from_iterable(references)), unit)
-        self._ids: dict[str, int] = {}
+        vocabulary = _growing({})
         image_offsets = offsets_of(lengths_of(references))
-        self._index = NgramIndex(_encode(self._references, self._ids), image_offsets)
+        self._index = NgramIndex(_encode(self._references, vocabulary), image_offsets)
+        self._vocabulary = dict(vocabulary)
         self._cider = Cider(self._index)
         self._training = None
         if training_captions is not None:
@@ -73,7 +74,7 @@ class Scorer:
                 f"Got {len(captions)} captions for {len(images)} images. Give one each."
             )
         tokens = tokenize(captions, self._unit)
-        words = _encode(tokens, self._ids.copy())
+        words = _encode(tokens, _growing(self._vocabulary))
         overlaps = self._index.overlaps(images, words)
         statistics = [
             bleu_counts(self._index, words.lengths, overlaps),
@@ -104,15 +105,12 @@ def _check(references: Sequence[Sequence[str]], unit: Unit) -> None:
         )
 
 
-def _encode(captions: list[list[str]], ids: dict[str, int]) -> Ragged:
-    """The ids of the captions' words. New words are added to `ids`.
+def _growing(vocabulary: dict[str, int]) -> defaultdict[str, int]:
+    """A copy of `vocabulary` that gives each new token the next id."""
+    return defaultdict(count(len(vocabulary)).__next__, vocabulary)
 
-    A token such as "1 1/2" holds a no-break space. pycocoevalcap's BLEU and CIDEr split it into
-    words there, and its ROUGE-L does not.
-    """
-    distinct: dict[str, int] = defaultdict(count().__next__)
-    tokens = np.fromiter(map(distinct.__getitem__, chain.from_iterable(captions)), int)
-    pieces = [token.split() for token in distinct]
-    words = [ids.setdefault(word, len(ids)) for word in chain.from_iterable(pieces)]
-    spelled = Ragged.from_lengths(np.array(words, int), lengths_of(pieces)).take(tokens)
-    return Ragged(spelled.values, spelled.offsets[offsets_of(lengths_of(captions))])
+
+def _encode(captions: list[list[str]], vocabulary: defaultdict[str, int]) -> Ragged:
+    """The captions as token ids. A token that is not in `vocabulary` is added to it."""
+    ids = np.fromiter(map(vocabulary.__getitem__, chain.from_iterable(captions)), np.int64)
+    return Ragged.from_lengths(ids, lengths_of(captions))

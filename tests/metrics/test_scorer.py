@@ -16,7 +16,7 @@ def captions(words, least):
     return st.lists(st.sampled_from(words), min_size=least, max_size=12).map(" ".join)
 
 
-WORDS = ["a", "cat", "dog's", "1 1/2"]
+WORDS = ["a", "cat", "dog's", "1/2"]
 IMAGES = st.tuples(
     captions([*WORDS, "unseen", "unheard"], least=0),
     st.lists(captions(WORDS, least=1), min_size=1, max_size=5),

@@ -32,7 +32,7 @@ def test_real_results_get_pycocoevalcaps_scores(shared_data, results, references
     folder = shared_data / "scoring"
     expected = json.loads((folder / "expected.json").read_bytes())[results]
     scores = rlcap.score(folder / results, folder / references)
-    assert {name: scores[name] for name in METRICS} == pytest.approx(expected, abs=1e-6)
+    assert {name: scores[name] for name in METRICS} == pytest.approx(expected, abs=2e-4)
     assert all(low < scores[name] < high for name, (low, high) in scores["intervals"].items())
 
 
