@@ -37,8 +37,8 @@ scores["ROUGE_L"] = Rouge().compute_score(references, results)[0]
 scores["CIDEr"] = Cider().compute_score(references, results)[0]
 print(json.dumps(scores))
 """
-# A child's peak memory starts at its parent's, so a small parent has to stand in between.
-_MEASURED = """
+# A child process inherits its parent's peak memory, so it is started from a small wrapper.
+_MEASURING_WRAPPER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
@@ -50,31 +50,31 @@ _RLCAP = ("-m", "rlcap", "score", "--json")
 
 def score(bench: Bench, size: Size) -> dict[str, float]:
     """Times, their ratio, rlcap's memory and its growth from a tenth of the images to all."""
-    images = _new_images(_human_images(bench.data) if bench.data else _invented_images())
+    images = _distinct_captions(_coco_captions(bench.data) if bench.data else _synthetic_captions())
     with TemporaryDirectory() as scratch:
         tenth = _write(images[: IMAGES // 10], Path(scratch, "tenth"))
         whole = _write(images, Path(scratch, "whole"))
         tenth_seconds, _, _ = _run(*_RLCAP, *tenth)
-        seconds, peak_mb, ours = _run(*_RLCAP, *whole)
-        their_seconds, _, theirs = _run("-c", _PYCOCOEVALCAP, *whole)
+        seconds, peak_mb, scores = _run(*_RLCAP, *whole)
+        official_seconds, _, official = _run("-c", _PYCOCOEVALCAP, *whole)
     return {
-        "ratio": their_seconds / seconds,
+        "ratio": official_seconds / seconds,
         "rlcap_seconds": seconds,
-        "pycocoevalcap_seconds": their_seconds,
+        "pycocoevalcap_seconds": official_seconds,
         "rlcap_peak_mb": peak_mb,
         "tenfold_input_time_ratio": seconds / tenth_seconds,
-        "largest_score_difference": max(abs(ours[name] - theirs[name]) for name in theirs),
+        "largest_score_difference": max(abs(scores[name] - official[name]) for name in official),
     }
 
 
-def _human_images(data: Path) -> list[list[str]]:
+def _coco_captions(data: Path) -> list[list[str]]:
     images = defaultdict(list)
     for entry in json.loads((data / "scoring/captions_val2017.json").read_bytes())["annotations"]:
         images[entry["image_id"]].append(entry["caption"])
     return list(images.values())
 
 
-def _invented_images() -> list[list[str]]:
+def _synthetic_captions() -> list[list[str]]:
     """Captions of COCO's length, in made-up words whose frequencies follow Zipf's law."""
     rng = random.Random(0)
     words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 7))) for _ in range(9000)]
@@ -87,7 +87,7 @@ def _invented_images() -> list[list[str]]:
     return [[caption() for _ in range(REFERENCES)] for _ in range(5000)]
 
 
-def _new_images(sources: list[list[str]]) -> list[list[str]]:
+def _distinct_captions(sources: list[list[str]]) -> list[list[str]]:
     """A result and the references for each image, no two alike, so that no cache can help.
 
     A caption starts like one of a source image's captions and ends like another, and one of its
@@ -137,7 +137,7 @@ def _write(images: list[list[str]], folder: Path) -> tuple[str, str]:
 def _run(*arguments: str) -> tuple[float, float, dict[str, float]]:
     """The seconds, the peak megabytes and the scores of one Python process."""
     done = subprocess.run(
-        [sys.executable, "-c", _MEASURED, sys.executable, *arguments],
+        [sys.executable, "-c", _MEASURING_WRAPPER, sys.executable, *arguments],
         capture_output=True,
         check=True,
         text=True,

@@ -50,7 +50,7 @@ class Cider:
 
 def _inverse_norms(grams: Counts, squared_idf: np.ndarray, captions: int) -> np.ndarray:
     """One over the length of each caption's tf-idf vector, and 0 for a vector of zeros."""
-    # Clipping sends every unknown n-gram to the index's sentinel, which is in no document.
+    # Clipping maps each unknown n-gram to the last id, the sentinel, which no reference has.
     squares = np.square(grams.counts, dtype=float) * squared_idf.take(grams.grams, mode="clip")
     norms = np.sqrt(np.bincount(grams.rows, squares, minlength=captions))
     return np.divide(1, norms, out=np.zeros(captions), where=norms > 0)

@@ -1,4 +1,4 @@
-"""What n-gram scores hide: a captioner can raise them by saying the same few things, badly."""
+"""Diversity figures. N-gram metrics alone do not show repetitive or unfinished captions."""
 
 from collections.abc import Set
 

@@ -1,4 +1,4 @@
-"""Runs pycocoevalcap's Java programs so that they cannot hang, outlive rlcap or read the locale."""
+"""Runs pycocoevalcap's Java programs with a timeout and a fixed locale. They exit with rlcap."""
 
 import ctypes
 import os
@@ -12,21 +12,21 @@ from pathlib import Path
 
 from rlcap.runtime.errors import UserError
 
-_WAY_OUT = "Install a Java runtime, or leave out --official: only METEOR needs it."
+_ADVICE = "Install a Java runtime, or leave out --official: only METEOR needs it."
 _SETTINGS = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
 _PR_SET_PDEATHSIG = 1
 
 
 def require_java() -> None:
     if shutil.which("java") is None:
-        raise UserError(f"pycocoevalcap's pipeline needs `java`, which is not on PATH. {_WAY_OUT}")
+        raise UserError(f"pycocoevalcap's pipeline needs `java`, which is not on PATH. {_ADVICE}")
     run_java(["-version"], seconds=30)  # macOS has a `java` even when it has no Java
 
 
 def run_java(
     arguments: list[str], seconds: float, folder: Path | None = None, stdin: str = ""
 ) -> str:
-    """What Java prints when started in `folder` and given at most `seconds`."""
+    """Runs Java in `folder` with a timeout of `seconds`, and returns its stdout."""
     try:
         done = subprocess.run(
             ["java", *_SETTINGS, *arguments],
@@ -40,15 +40,15 @@ def run_java(
             preexec_fn=_die_with_parent(),
         )
     except subprocess.TimeoutExpired:
-        raise UserError(f"Java was stopped after {seconds:.0f} s. {_WAY_OUT}") from None
+        raise UserError(f"Java was stopped after {seconds:.0f} s. {_ADVICE}") from None
     if done.returncode:
         cause = (done.stderr or done.stdout).strip()[-500:]
-        raise UserError(f"Java ended with status {done.returncode}: {cause!r}. {_WAY_OUT}")
+        raise UserError(f"Java ended with status {done.returncode}: {cause!r}. {_ADVICE}")
     return done.stdout
 
 
 def _die_with_parent() -> Callable[[], int] | None:
-    """`subprocess.run` ends its child on any exception, but a killed parent raises none."""
+    """A `preexec_fn` that makes Linux kill the child if rlcap itself is killed."""
     if sys.platform != "linux":
         return None
     return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))

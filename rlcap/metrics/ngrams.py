@@ -1,8 +1,8 @@
-"""The n-gram engine under BLEU, CIDEr and the CIDEr-D reward.
+"""N-gram counting and matching for BLEU, CIDEr and the CIDEr-D reward.
 
-An n-gram is a number: the rank of the pair (its first n - 1 words' number, its last word) among
-the references' pairs. Counting is then sorting and matching is binary search, over all captions
-at once and with no hash that could collide.
+Each n-gram gets an integer id: the rank of the pair (id of its first n - 1 words, last word) among
+the references' pairs. Counting is then a sort and matching a binary search, vectorized over all
+captions. There is no hashing, so there are no collisions.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlcap.metrics.ragged import Ragged, owners, ranges
+from rlcap.metrics.ragged import Ragged, ranges, row_indices
 
 ORDERS = 4
 
-_HALF = 32  # a pair of numbers is one int64: the first in its high half, the second in its low
-_LAST = np.iinfo(np.int64).max  # appended to sorted keys, so that a search always lands inside
+_HALF = 32  # a pair of ids is packed into one int64, 32 bits each
+_SENTINEL = np.iinfo(np.int64).max  # ends the sorted pairs, so a search never passes the end
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ class Overlap:
 
 
 class Postings:
-    """Where the references hold their n-grams of one order, sorted by image, n-gram, reference."""
+    """An inverted index of the references' n-grams of one order.
+
+    A key packs (image, n-gram id, reference's position in the image) into one sortable integer.
+    `distinct` is the number of n-gram ids, including the sentinel's.
+    """
 
     def __init__(
         self, rows: np.ndarray, grams: np.ndarray, distinct: int, image_offsets: np.ndarray
@@ -50,7 +54,7 @@ class Postings:
         self.distinct = distinct
         self._image_offsets = image_offsets
         self._slots = int(sizes.max())
-        images = owners(sizes)
+        images = row_indices(sizes)
         slots = np.arange(len(images)) - image_offsets[images]
         keys = self._first_key(images[rows], grams) + slots[rows]
         self._keys, counts = np.unique(keys, return_counts=True)
@@ -58,28 +62,28 @@ class Postings:
         self._starts = np.searchsorted(self._keys, self._first_key(np.arange(len(sizes) + 1), 0))
 
     def _first_key(self, images: np.ndarray, grams: np.ndarray | int) -> np.ndarray:
-        return (images * (self.distinct + 1) + grams) * self._slots
+        return (images * self.distinct + grams) * self._slots
 
     def counts(self) -> Counts:
         pairs, slots = np.divmod(self._keys, self._slots)
-        images, grams = np.divmod(pairs, self.distinct + 1)
+        images, grams = np.divmod(pairs, self.distinct)
         return Counts(self._image_offsets[images] + slots, grams, self._counts)
 
     def document_frequencies(self) -> np.ndarray:
         """For each n-gram, the number of images that have it in a reference."""
         pairs = self._keys // self._slots
-        once_an_image = pairs[np.diff(pairs, prepend=-1) > 0]
-        return np.bincount(once_an_image % (self.distinct + 1), minlength=self.distinct)
+        unique_pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        return np.bincount(unique_pairs % self.distinct, minlength=self.distinct)
 
     def overlap(self, images: np.ndarray, candidates: Counts) -> Overlap:
-        # A batch has few images. Their postings fit the processor's cache, which all do not.
+        # Search only the postings of this batch's images, which fit in the CPU cache.
         starts = self._starts[(present := np.unique(images))]
-        nearby = ranges(starts, self._starts[present + 1] - starts)
+        in_batch = ranges(starts, self._starts[present + 1] - starts)
         known = np.flatnonzero(candidates.grams < self.distinct)
         images = images[candidates.rows[known]]
         first = self._first_key(images, candidates.grams[known])
-        entries, found = _find(self._keys[nearby], first, self._slots)
-        found = nearby[found]
+        entries, found = _find(self._keys[in_batch], first, self._slots)
+        found = in_batch[found]
         references = (self._image_offsets[images] - first)[entries] + self._keys[found]
         return Overlap(candidates, known[entries], references, self._counts[found])
 
@@ -94,25 +98,25 @@ class NgramIndex:
         self._pairs: list[np.ndarray] = []
         self.postings = [
             Postings(rows, grams, len(self._pairs[-1]), image_offsets)
-            for rows, grams in _ngrams(references, self._learn)
+            for rows, grams in _ngrams(references, self._assign_ids)
         ]
 
     def overlaps(self, images: np.ndarray, candidates: Ragged) -> list[Overlap]:
         """One overlap for each order. Candidate r describes image `images[r]`."""
         overlaps = []
         for postings, (rows, grams) in zip(
-            self.postings, _ngrams(candidates, self._look_up), strict=True
+            self.postings, _ngrams(candidates, self._look_up_ids), strict=True
         ):
             keys, counts = np.unique(rows << _HALF | grams, return_counts=True)
             counted = Counts(keys >> _HALF, keys & (1 << _HALF) - 1, counts)
             overlaps.append(postings.overlap(images, counted))
         return overlaps
 
-    def _learn(self, order: int, pairs: np.ndarray) -> np.ndarray:
-        self._pairs.append(np.append(pairs, _LAST))
+    def _assign_ids(self, order: int, pairs: np.ndarray) -> np.ndarray:
+        self._pairs.append(np.append(pairs, _SENTINEL))
         return np.arange(len(pairs))
 
-    def _look_up(self, order: int, pairs: np.ndarray) -> np.ndarray:
+    def _look_up_ids(self, order: int, pairs: np.ndarray) -> np.ndarray:
         known = self._pairs[order]
         ranks = np.searchsorted(known, pairs)
         # Unknown n-grams match nothing, but CIDEr's norm counts how often each is repeated.
@@ -122,24 +126,26 @@ class NgramIndex:
 def _find(keys: np.ndarray, firsts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Every (q, k) with `firsts[q] <= keys[k] < firsts[q] + width`, for sorted keys."""
     starts = np.searchsorted(keys, firsts)
-    hits = np.flatnonzero(np.append(keys, _LAST)[starts] < firsts + width)  # the lesser part
+    in_bounds = np.flatnonzero(starts < len(keys))
+    # Most queries match nothing, so the second search is only for those that do.
+    hits = in_bounds[keys[starts[in_bounds]] < firsts[in_bounds] + width]
     lengths = np.searchsorted(keys, firsts[hits] + width) - starts[hits]
     return hits.repeat(lengths), ranges(starts[hits], lengths)
 
 
 def _ngrams(
-    captions: Ragged, number: Callable[[int, np.ndarray], np.ndarray]
+    captions: Ragged, ids_of: Callable[[int, np.ndarray], np.ndarray]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each order, the caption and the number of every n-gram in it.
+    """For each order, the caption index and the id of every n-gram.
 
-    `number(order, pairs)` numbers the distinct pairs, which it is given sorted.
+    `ids_of(order, pairs)` returns the ids of sorted, distinct pairs.
     """
-    rows = owners(captions.lengths)
+    rows = row_indices(captions.lengths)
     ends = np.arange(len(rows))
     grams = np.zeros_like(ends)
     for order in range(ORDERS):
         pairs, inverse = np.unique(grams << _HALF | captions.values[ends], return_inverse=True)
-        grams = number(order, pairs)[inverse]
+        grams = ids_of(order, pairs)[inverse]
         yield rows, grams
-        grows = ends + 1 < captions.offsets[1:][rows]
-        rows, ends, grams = rows[grows], ends[grows] + 1, grams[grows]
+        extendable = ends + 1 < captions.offsets[1:][rows]
+        rows, ends, grams = rows[extendable], ends[extendable] + 1, grams[extendable]

@@ -25,13 +25,13 @@ Scores = dict[str, tuple[float, list[float]]]
 
 
 def official_scores(captions: Sequence[str], references: Sequence[Sequence[str]]) -> Scores:
-    """For one caption an image."""
+    """Scores one caption per image."""
     candidates = java_tokenize(captions)
     lines = iter(java_tokenize(list(chain.from_iterable(references))))
-    truth = [list(islice(lines, len(group))) for group in references]
-    if not any(map(any, truth)):
+    ground_truth = [list(islice(lines, len(group))) for group in references]
+    if not any(map(any, ground_truth)):
         raise UserError("The references hold no words. Give references that are not empty.")
-    return python_scores(candidates, truth) | {"METEOR": meteor(candidates, truth)}
+    return python_scores(candidates, ground_truth) | {"METEOR": meteor(candidates, ground_truth)}
 
 
 def java_tokenize(captions: Sequence[str]) -> list[str]:
@@ -40,7 +40,7 @@ def java_tokenize(captions: Sequence[str]) -> list[str]:
     program += ["edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     text = _lines([" ".join(caption.splitlines()) for caption in captions])
     folder = Path(ptbtokenizer.__file__).parent
-    lines = run_java(program, _patience(text), folder, text).split("\n")[:-1]
+    lines = run_java(program, _timeout(text), folder, text).split("\n")[:-1]
     if len(lines) != len(captions):
         raise UserError(
             f"The Java tokenizer gave {len(lines)} lines for {len(captions)} captions. "
@@ -54,12 +54,12 @@ def java_tokenize(captions: Sequence[str]) -> list[str]:
 
 def python_scores(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> Scores:
     """BLEU, ROUGE-L and CIDEr of tokenized captions."""
-    truth = dict(enumerate(map(list, references)))
+    ground_truth = dict(enumerate(map(list, references)))
     results = {image: [caption] for image, caption in enumerate(candidates)}
     scores = [
-        *zip(*Bleu().compute_score(truth, results, verbose=0), strict=True),
-        Rouge().compute_score(truth, results),
-        Cider().compute_score(truth, results),
+        *zip(*Bleu().compute_score(ground_truth, results, verbose=0), strict=True),
+        Rouge().compute_score(ground_truth, results),
+        Cider().compute_score(ground_truth, results),
     ]
     return {
         name: (float(total), list(map(float, each)))
@@ -71,18 +71,21 @@ def meteor(
     candidates: Sequence[str], references: Sequence[Sequence[str]]
 ) -> tuple[float, list[float]]:
     """METEOR 1.5 of tokenized captions, with pycocoevalcap's settings."""
-    # It wants as many references for every image, and takes the best, so repeats change nothing.
+    # METEOR needs equally many references per image. It uses the best, so repeats are harmless.
     most = max(map(len, references))
     padded = _lines([group[slot % len(group)] for group in references for slot in range(most)])
     with TemporaryDirectory() as scratch:
-        files = {Path(scratch, "candidates"): _lines(candidates), Path(scratch, "truth"): padded}
+        files = {
+            Path(scratch, "candidates"): _lines(candidates),
+            Path(scratch, "ground_truth"): padded,
+        }
         for path, text in files.items():
             path.write_text(text, encoding="utf-8")
         program = ["-Xmx2G", "-jar", meteor_wrapper.METEOR_JAR, *map(str, files)]
         program += ["-r", str(most), "-l", "en", "-norm"]
-        # Left to itself, it cannot find its paraphrases under a path with a space or an accent.
+        # Its default paraphrase path fails if the install path has a space or an accent.
         program += ["-a", "data/paraphrase-en.gz"]
-        report = run_java(program, _patience(padded), Path(meteor_wrapper.__file__).parent)
+        report = run_java(program, _timeout(padded), Path(meteor_wrapper.__file__).parent)
     scores = re.findall(r"^(?:Segment \d+|Final) score:\s+(\S+)", report, re.MULTILINE)
     if len(scores) != len(candidates) + 1:
         raise UserError("METEOR did not score every caption. Reinstall pycocoevalcap.")
@@ -93,6 +96,6 @@ def _lines(captions: Sequence[str]) -> str:
     return "".join(f"{caption}\n" for caption in captions)
 
 
-def _patience(text: str) -> float:
+def _timeout(text: str) -> float:
     """Seconds to allow: many times what METEOR, the slower program, needs on a busy machine."""
     return 300 + len(text) / 5_000

@@ -36,7 +36,7 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def owners(lengths: np.ndarray) -> np.ndarray:
+def row_indices(lengths: np.ndarray) -> np.ndarray:
     """The row of each value: [2, 0, 1] -> [0, 0, 2]."""
     return np.repeat(np.arange(len(lengths)), lengths)
 

@@ -1,4 +1,4 @@
-"""Tells a gain from noise by resampling images. Seeded: the same input, the same figures."""
+"""Bootstrap confidence intervals and a paired test over images, with a fixed seed."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,10 @@ import numpy as np
 from rlcap.metrics.scorer import METRICS, metrics_of
 
 _PERCENTILES = (2.5, 97.5)
-# More images than this are resampled in random pools. That bounds the time, and moves an
-# interval's width by about 1%, which is less than the chance in 1,000 resamples does.
+# More images than this are resampled in random groups. That bounds the time, and changes an
+# interval's width by about 1%, which is less than the sampling error of 1,000 resamples.
 _POOLS = 5_000
-_ROUNDING = 1e-12  # a shuffled gap that equals the real one but for rounding counts as equal
+_TOLERANCE = 1e-12  # differences this close count as equal
 
 
 def intervals(statistics: np.ndarray, resamples: int) -> dict[str, list[float]]:
@@ -19,24 +19,24 @@ def intervals(statistics: np.ndarray, resamples: int) -> dict[str, list[float]]:
 
 
 def compare(ours: np.ndarray, theirs: np.ndarray, resamples: int) -> dict[str, dict]:
-    """For each metric: their score, our gain, its 95% interval and its two-sided p-value.
+    """For each metric: the baseline (`theirs`), the difference, its 95% interval and p-value.
 
-    The interval draws the same images for both systems. The p-value is the share of random swaps
-    of the two systems' captions that give a gap at least as wide (approximate randomisation).
+    The interval draws the same images for both systems. The two-sided p-value is the share of
+    random swaps of their captions that give at least as large a difference (a permutation test).
     """
-    our_total, their_total = ours.sum(axis=0), theirs.sum(axis=0)
-    baseline = metrics_of(their_total)
-    gain = metrics_of(our_total) - baseline
+    system_total, baseline_total = ours.sum(axis=0), theirs.sum(axis=0)
+    baseline_scores = metrics_of(baseline_total)
+    difference = metrics_of(system_total) - baseline_scores
     bounds = _percentiles(_bootstrap(ours, resamples) - _bootstrap(theirs, resamples))
-    moved = _weighted_sums(ours - theirs, resamples, lambda rng, n: rng.integers(2, size=n))
-    shuffled = metrics_of(our_total - moved) - metrics_of(their_total + moved)
-    as_wide = (np.abs(shuffled) >= np.abs(gain) - _ROUNDING).sum(axis=0)
+    swapped = _weighted_sums(ours - theirs, resamples, lambda rng, n: rng.integers(2, size=n))
+    shuffled = metrics_of(system_total - swapped) - metrics_of(baseline_total + swapped)
+    as_extreme = (np.abs(shuffled) >= np.abs(difference) - _TOLERANCE).sum(axis=0)
     return {
         name: {
-            "baseline": baseline[column].item(),
-            "difference": gain[column].item(),
+            "baseline": baseline_scores[column].item(),
+            "difference": difference[column].item(),
             "interval": bounds[name],
-            "p_value": (as_wide[column].item() + 1) / (resamples + 1),
+            "p_value": (as_extreme[column].item() + 1) / (resamples + 1),
         }
         for column, name in enumerate(METRICS)
     }

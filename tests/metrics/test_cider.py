@@ -42,7 +42,7 @@ def test_the_reward_is_pycocoevalcaps_cider_with_the_training_sets_frequencies(r
     np.testing.assert_allclose(rewards, expected, rtol=1e-6, atol=1e-9)
 
 
-def test_a_caption_earns_most_by_ending_where_its_reference_does():
+def test_the_reward_is_highest_when_the_caption_ends_with_its_reference():
     reward = reward_of([[[1, 2, 3, 4]], [[5, 6]]])
     rows = np.array([[1, 2, 3, 4, 0, 9], [1, 2, 3, 0, 4, 0], [1, 2, 3, 4, 4, 4]])
     whole, early, endless = reward(np.zeros(3, int), rows)

@@ -5,14 +5,14 @@ from rlcap.metrics.significance import compare, intervals
 
 
 def statistics(ciders):
-    """Those of images that differ in their CIDEr alone."""
+    """Per-image statistics that differ only in CIDEr."""
     table = np.ones((len(ciders), 12))
     table[:, -2] = ciders
     return table
 
 
 @pytest.mark.parametrize("images", [400, 12_345])
-def test_the_interval_of_a_mean_is_the_textbooks(images):
+def test_the_interval_of_a_mean_matches_the_normal_approximation(images):
     # Sorted, as the worst case for resampling in pools.
     ciders = np.sort(np.random.default_rng(1).exponential(size=images))
     low, high = intervals(statistics(ciders), 2000)["CIDEr"]
@@ -20,13 +20,13 @@ def test_the_interval_of_a_mean_is_the_textbooks(images):
     assert (low, high) == pytest.approx(ciders.mean() + np.array([-margin, margin]), abs=margin / 8)
 
 
-def test_pairing_finds_a_gain_far_inside_the_intervals():
+def test_the_paired_test_detects_a_gain_much_smaller_than_the_intervals():
     rng = np.random.default_rng(1)
-    theirs = rng.exponential(size=300)
-    ours = theirs + rng.normal(0.01, 0.01, size=300)
-    cider = compare(statistics(ours), statistics(theirs), 999)["CIDEr"]
-    assert cider["baseline"] == pytest.approx(theirs.mean())
-    assert cider["difference"] == pytest.approx((ours - theirs).mean())
+    baseline = rng.exponential(size=300)
+    system = baseline + rng.normal(0.01, 0.01, size=300)
+    cider = compare(statistics(system), statistics(baseline), 999)["CIDEr"]
+    assert cider["baseline"] == pytest.approx(baseline.mean())
+    assert cider["difference"] == pytest.approx((system - baseline).mean())
     assert cider["interval"] == pytest.approx([0.009, 0.011], abs=0.001)
     assert cider["p_value"] == 0.001
 
