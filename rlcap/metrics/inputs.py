@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,130 +10,179 @@ from typing import Any
 
 import numpy as np
 
+from rlcap.data.markers import strip_markers
+from rlcap.data.text import parse_json
+from rlcap.data.token_lists import captions_from_lists
 from rlcap.data.tokenizer import MAX_CHARACTERS
 from rlcap.runtime.errors import UserError
 
 Source = str | PathLike[str] | Mapping[Any, Any] | Sequence[Any]
 
-_ENTRY = '{"image_id": 42, "caption": "a cat"}'
+MAX_FILE_BYTES = 300_000_000
+MAX_JSON_VALUES = 20_000_000  # a parsed value takes up to about 100 bytes
+
+_EXAMPLE_ENTRY = '{"image_id": 42, "caption": "a cat"}'
+_FLAG_IS_SET = (True, "true", "True", "TRUE", "1")
 
 
 @dataclass(frozen=True)
 class CaptionSet:
     """Captions by image. The ids are text, so that 42 and "42" are one image."""
 
-    name: str  # what messages call it: its file, or its role
+    name: str  # for messages: its file, or its role
     images: dict[str, list[str]]
     ids: dict[str, int | str]  # each id as it was given
+    flagged: list[str]  # the image of each caption left out as is_rejected or is_precanned
+    marked: int  # how many captions had start or end markers removed
 
     def all_captions(self) -> list[str]:
         return [caption for captions in self.images.values() for caption in captions]
 
 
-def read_captions(source: Source, role: str) -> CaptionSet:
+def read_captions(source: Source, role: str, *, one_caption_each: bool = False) -> CaptionSet:
     name, value = f"the {role}", source
     if isinstance(source, str | PathLike):
-        name, value = str(source), _load(Path(source))
-    captions: dict[int | str, list[str]] = {}
-    for image_id, caption in _pairs(value, name):
-        if not isinstance(caption, str):
-            raise UserError(
-                f"In {name}, the caption of image {image_id!r} is {reprlib.repr(caption)}. "
-                'Give it as text, or as "" if there is none.'
-            )
-        if len(caption) > MAX_CHARACTERS:
-            raise UserError(
-                f"In {name}, a caption of image {image_id!r} has {len(caption):,} characters. "
-                f"Shorten it to {MAX_CHARACTERS:,} or fewer."
-            )
-        captions.setdefault(_checked(image_id, name), []).append(caption)
-    if not captions:
-        raise UserError(f"There are no captions in {name}. Give a split that has some.")
-    images: dict[str, list[str]] = {}
-    for image_id, group in captions.items():
-        images.setdefault(str(image_id), []).extend(group)
-    return CaptionSet(name, images, {str(image_id): image_id for image_id in captions})
+        name, value = str(source), _load_json(Path(source))
+    ids, values, flagged = _columns(value, name)
+    if not set(map(type, ids)) <= {int, str}:
+        ids = [_image_id(image_id, name) for image_id in ids]
+    if set(map(type, values)) != {str}:
+        ids, values = _expand_lists(ids, values, name, one_caption_each)
+    if not values:
+        reason = " that are not flagged as rejected or precanned" if flagged else ""
+        raise UserError(f"There are no captions in {name}{reason}. Give a split that has some.")
+    if len(longest := max(values, key=len)) > MAX_CHARACTERS:
+        raise UserError(
+            f"In {name}, a caption of image {ids[values.index(longest)]!r} has {len(longest):,} "
+            f"characters. Shorten it to {MAX_CHARACTERS:,} or fewer."
+        )
+    keys = list(map(str, ids))
+    images: dict[str, list[str]] = {key: [] for key in dict.fromkeys(keys)}
+    marked = 0
+    for key, caption in zip(keys, values, strict=True):
+        images[key].append(stripped := strip_markers(caption))
+        marked += stripped != caption
+    return CaptionSet(name, images, dict(zip(keys, ids, strict=True)), flagged, marked)
 
 
 def read_results(source: Source, role: str, references: CaptionSet) -> CaptionSet:
-    """Captions that can be scored: one for an image, and only for images that have references."""
-    results = read_captions(source, role)
+    """One caption for each image, and only for images that the references know."""
+    results = read_captions(source, role, one_caption_each=True)
     if repeated := [image for image, captions in results.images.items() if len(captions) > 1]:
         raise UserError(
-            f"Image ids are repeated in {results.name}: {some(repeated)}. "
+            f"Image ids are repeated in {results.name}: {format_ids(repeated)}. "
             "Keep one caption for each image, and give the results before the references."
         )
-    if unknown := [image for image in results.images if image not in references.images]:
+    known = references.images.keys() | references.flagged
+    if unknown := [image for image in results.images if image not in known]:
         raise UserError(
-            f"Unknown image ids in {results.name}: {some(unknown)}. They have no captions in "
-            f"{references.name}, whose ids are {some(list(references.images))}. "
+            f"Unknown image ids in {results.name}: {format_ids(unknown)}. They have no captions "
+            f"in {references.name}, whose ids are {format_ids(list(references.images))}. "
             "Use the references of the same split, or remove these results."
         )
     return results
 
 
-def some(ids: Sequence[str]) -> str:
-    """The first few ids, quoted so that none can act on a terminal."""
-    shown = ", ".join(map(repr, ids[:3]))
+def format_ids(ids: Sequence[str]) -> str:
+    """The first three ids, quoted so that escape codes do not reach the terminal."""
+    shown = ", ".join(repr(image_id[:100]) for image_id in ids[:3])
     return f"{shown} and {len(ids) - 3:,} more" if len(ids) > 3 else shown
 
 
-def _load(path: Path) -> Any:
+def _load_json(path: Path) -> Any:
     try:
-        data = path.read_bytes()
-        value = json.loads(data)
+        with path.open("rb") as file:
+            too_large = path.stat().st_size > MAX_FILE_BYTES
+            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)  # a pipe has no size
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    advice = "Check that it is a caption file, and keep only the split to score."
+    if too_large or len(data) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES / 1e6:,.0f} MB. {advice}")
+    if len(data) > MAX_JSON_VALUES and sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
+        raise UserError(f"{path} is over the limit of {MAX_JSON_VALUES:,} JSON values. {advice}")
+    try:
+        text = data.decode(json.detect_encoding(data))  # as `json.loads` decodes bytes
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{path} is not JSON ({error}). Save it as one JSON list of entries like {_ENTRY}."
-        ) from error
-    if isinstance(value, dict) and not _is_coco(value):
-        # A dict keeps only the last of a repeated id, so take the ids as they are written.
-        pairs = json.loads(data, object_pairs_hook=tuple)
-        if len(pairs) > len(value):
-            return [{"image_id": key, "caption": caption} for key, caption in _flatten(pairs)]
-    return value
+    del data
+    return parse_json(text, path)
 
 
-def _is_coco(value: Mapping[Any, Any]) -> bool:
-    return "annotations" in value or "images" in value
-
-
-def _pairs(value: Any, name: str) -> Iterator[tuple[Any, Any]]:
-    """(image id, caption) for each caption."""
+def _columns(value: Any, name: str) -> tuple[list[Any], list[Any], list[str]]:
+    """The image id and the caption value of each entry, and the images of flagged entries."""
     if isinstance(value, Mapping):
-        if not _is_coco(value):
-            yield from _flatten(value.items())
-            return
+        if "annotations" not in value and "images" not in value:
+            return list(value), list(value.values()), []
         value = value.get("annotations")
     if not isinstance(value, list | tuple):
         raise UserError(
             f"Found no captions in {name}. "
-            f'Give a list of entries like {_ENTRY}, alone or under "annotations".'
+            f'Give a list of entries like {_EXAMPLE_ENTRY}, alone or under "annotations".'
         )
+    ids, captions, flagged = [], [], []
     for number, entry in enumerate(value, 1):
         try:
-            yield entry["image_id"], entry["caption"]
+            image_id, caption = entry["image_id"], entry["caption"]
         except (KeyError, TypeError):
             raise UserError(
                 f"Entry {number} of {name} is {reprlib.repr(entry)}. "
-                f'Each needs an "image_id" and a "caption", like {_ENTRY}.'
+                f'Each needs an "image_id" and a "caption", like {_EXAMPLE_ENTRY}.'
             ) from None
+        if ("is_rejected" in entry or "is_precanned" in entry) and _is_flagged(entry):
+            flagged.append(str(_image_id(image_id, name)))
+        else:
+            ids.append(image_id)
+            captions.append(caption)
+    return ids, captions, flagged
 
 
-def _flatten(items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-    for image_id, captions in items:
-        for caption in captions if isinstance(captions, list | tuple) else [captions]:
-            yield image_id, caption
+def _is_flagged(entry: Mapping[str, Any]) -> bool:
+    """VizWiz flags spam as rejected, and its stock text for unusable photos as precanned."""
+    return entry.get("is_rejected") in _FLAG_IS_SET or entry.get("is_precanned") in _FLAG_IS_SET
 
 
-def _checked(image_id: Any, name: str) -> int | str:
+def _expand_lists(
+    ids: list[Any], values: list[Any], name: str, one_caption_each: bool
+) -> tuple[list[Any], list[str]]:
+    """One id and one string for each caption, from values that may be lists of either kind."""
+    groups: list[Sequence[str]] = []
+    flat_lists = []  # positions of the lists of strings, which may be tokens or captions
+    for image_id, value in zip(ids, values, strict=True):
+        if _is_list_of_text(value) and (value or not one_caption_each):
+            flat_lists.append(len(groups))
+            groups.append(value)
+        else:
+            items = value if isinstance(value, list | tuple) and value else [value]
+            groups.append([text for item in items for text in _captions(item, image_id, name)])
+    lists = [groups[position] for position in flat_lists]
+    decided = captions_from_lists(lists, name, one_caption_each=one_caption_each)
+    for position, captions in zip(flat_lists, decided, strict=True):
+        groups[position] = captions
+    repeated_ids = [image_id for image_id, group in zip(ids, groups, strict=True) for _ in group]
+    return repeated_ids, [caption for group in groups for caption in group]
+
+
+def _captions(value: Any, image_id: int | str, name: str) -> list[str]:
+    """Reads a value in the place of one caption. A list there is tokens unless it has sentences."""
+    if isinstance(value, str):
+        return [value]
+    if _is_list_of_text(value):
+        return captions_from_lists([value], name, one_caption_each=True)[0] or [""]
+    raise UserError(
+        f"In {name}, the caption of image {image_id!r} is {reprlib.repr(value)}. "
+        'Give it as text, or as "" if there is none.'
+    )
+
+
+def _is_list_of_text(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _image_id(image_id: Any, name: str) -> int | str:
     if type(image_id) is int or isinstance(image_id, str):
         return image_id
-    # numpy has integers of its own, and data frames write 42 as 42.0.
+    # numpy has its own integer types, and data frames write 42 as 42.0.
     if isinstance(image_id, np.integer | float) and image_id.is_integer():
         return int(image_id)
     raise UserError(

@@ -1,7 +1,6 @@
 """Scores captions against references that are tokenized and indexed once."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +18,6 @@ from rlcap.metrics.rouge import rouge_l
 from rlcap.runtime.errors import UserError
 
 METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
-
-# A run of Thai, Lao, Burmese, Khmer, Japanese or Chinese that is too long to be one word.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{20}|[\u3040-\u9fff]{8}")
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +47,7 @@ class Scorer:
         unit: Unit = "word",
         training_captions: Sequence[str] | None = None,
     ) -> None:
-        _check(references, unit)
+        _check_references(references)
         self._unit = unit
         self._references = tokenize(list(chain.from_iterable(references)), unit)
         vocabulary = _growing({})
@@ -71,7 +67,7 @@ class Scorer:
         images = np.arange(len(self._index.sizes))
         if len(captions) != len(images):
             raise UserError(
-                f"Got {len(captions)} captions for {len(images)} images. Give one each."
+                f"Got {len(captions)} captions for {len(images)} images. Give one per image."
             )
         tokens = tokenize(captions, self._unit)
         words = _encode(tokens, _growing(self._vocabulary))
@@ -85,8 +81,8 @@ class Scorer:
         return Measurement(np.column_stack(statistics), diversity(tokens, self._training))
 
 
-def _check(references: Sequence[Sequence[str]], unit: Unit) -> None:
-    """Refuses references that give no scores, and warns of those that give misleading ones."""
+def _check_references(references: Sequence[Sequence[str]]) -> None:
+    """Every image needs a reference, and CIDEr needs more than one image."""
     sizes = lengths_of(references)
     if not len(sizes):
         raise UserError("There are no images to score. Choose a split that has some.")
@@ -96,12 +92,6 @@ def _check(references: Sequence[Sequence[str]], unit: Unit) -> None:
         logger.warning(
             "CIDEr over a single image is always 0: it gives no weight to an n-gram that "
             "every image has. Score the whole split at once, and ask for per-image scores."
-        )
-    sample = [captions[0] for captions in references[:100]]
-    if unit == "word" and sum(bool(_UNSPACED.search(text)) for text in sample) > len(sample) / 2:
-        logger.warning(
-            "The references are written without spaces, so whole phrases count as words. "
-            "Set the unit to character."
         )
 
 

@@ -47,19 +47,19 @@ def test_the_official_pipeline_agrees_and_adds_meteor_in_any_locale(tmp_path, mo
     assert each == pytest.approx([0.315206767, 0.393376174, 0])
 
 
-def test_without_java_it_says_so_before_reading_anything(tmp_path, monkeypatch):
+def test_missing_java_is_reported_before_any_file_is_read(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(rlcap.UserError, match="`java`, which is not on PATH"):
         rlcap.score("missing.json", "missing.json", official=True)
 
 
-def test_a_java_that_fails_is_quoted(fake_java):
+def test_a_java_failure_is_reported_with_its_stderr(fake_java):
     fake_java("echo 'no runtime' >&2; exit 1")
     with pytest.raises(rlcap.UserError, match="status 1: 'no runtime'"):
         rlcap.score(RESULTS, REFERENCES, official=True)
 
 
-def test_a_java_that_stalls_is_stopped(fake_java):
+def test_java_is_stopped_at_the_timeout(fake_java):
     fake_java("exec sleep 600")
     before = psutil.Process().children()
     with pytest.raises(rlcap.UserError, match="stopped after"):
@@ -77,3 +77,13 @@ def test_java_ends_when_rlcap_is_killed(fake_java, tmp_path):
         assert java_output.readline() == "started\n"
         parent.kill()
         assert java_output.read() == ""
+
+
+@pytest.mark.parametrize(
+    ("references", "message"),
+    [({1: ["红色的球在桌子上"]}, "scores words only"), ({1: ["a dog"] * 101}, "--official is 100")],
+)
+def test_input_that_the_official_pipeline_cannot_score_is_refused(fake_java, references, message):
+    fake_java("exit 0")
+    with pytest.raises(rlcap.UserError, match=message):
+        rlcap.score({1: "a dog"}, references, official=True)

@@ -46,7 +46,7 @@ def test_an_empty_caption_scores_zero_even_against_an_empty_reference(references
     assert [scores[name] for name in METRICS] == [0] * 6
 
 
-def test_a_scorer_is_not_changed_by_what_it_scores():
+def test_scoring_does_not_change_the_scorer():
     scorer = Scorer(REFERENCES)
     first = scorer.score(["a cat", "a dog", "birds", "a bus"])
     scorer.score(["new words", "a dog", "more new words", ""])
@@ -66,18 +66,15 @@ def test_diversity():
     assert "novel" not in Scorer(REFERENCES).score([""] * 4)
 
 
-def test_characters_score_as_if_they_were_spaced(caplog):
+def test_characters_score_as_if_they_were_spaced():
     references = [["一只猫坐在红色的桌子上。"], ["一只狗在绿色的草地上跑。"]]
     results = ["一只猫在桌子上", "狗在草地上跑"]
     by_words = Scorer([[" ".join(text[:-1])] for (text,) in references])
     expected = by_words.score([" ".join(text) for text in results])
     assert Scorer(references, "character").score(results) == expected
-    assert not caplog.text
-    Scorer(references)
-    assert "written without spaces" in caplog.text
 
 
-def test_cider_over_one_image_is_explained(caplog):
+def test_cider_over_one_image_is_zero_and_logs_a_warning(caplog):
     scores = Scorer([["a cat"]]).score(["a cat"])
     assert (scores["ROUGE_L"], scores["CIDEr"]) == (1, 0)
     assert "single image is always 0" in caplog.text
@@ -87,6 +84,6 @@ def test_cider_over_one_image_is_explained(caplog):
     ("references", "message"),
     [([], "no images"), ([["a"], []], "position 1 has no"), (REFERENCES, "2 captions for 4")],
 )
-def test_what_cannot_be_scored_is_refused(references, message):
+def test_missing_references_or_captions_are_refused(references, message):
     with pytest.raises(UserError, match=message):
         Scorer(references).score(["a", "b"])

@@ -37,7 +37,7 @@ def test_real_results_get_pycocoevalcaps_scores(shared_data, results, references
 
 
 @pytest.mark.parametrize("kind", [str, float, np.int64])
-def test_neither_the_form_nor_the_order_nor_the_type_of_ids_matters(kind):
+def test_scores_do_not_depend_on_input_form_order_or_id_type(kind):
     results = entries((kind(image), text) for image, text in reversed(RESULTS.items()))
     scores = rlcap.score(results, {"images": [], "annotations": ANNOTATIONS[::-1]})
     expected = rlcap.score(RESULTS, REFERENCES)
@@ -47,7 +47,7 @@ def test_neither_the_form_nor_the_order_nor_the_type_of_ids_matters(kind):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_files_score_as_their_values_do(tmp_path, encoding):
+def test_files_and_loaded_values_get_the_same_scores(tmp_path, encoding):
     for name, value in {"results": entries(RESULTS.items()), "references": REFERENCES}.items():
         text = json.dumps(value, ensure_ascii=False, indent=1)
         (tmp_path / name).write_text(text, encoding, newline="\r\n")
@@ -58,7 +58,7 @@ def test_files_score_as_their_values_do(tmp_path, encoding):
 def test_a_subset_is_scored_alone_and_reported_as_n_of_n():
     scores = rlcap.score({1: RESULTS[1], 2: RESULTS[2]}, REFERENCES, resamples=0)
     expected = Scorer([REFERENCES[1], REFERENCES[2]]).score([RESULTS[1], RESULTS[2]])
-    assert scores == expected | {"images": 2, "reference_images": 3}
+    assert scores == expected | {"images": 2, "reference_images": 3, "unit": "word"}
 
 
 def test_per_image_scores_keep_their_ids_and_average_to_the_whole():
@@ -75,7 +75,10 @@ def test_a_baseline_is_scored_like_the_results():
         assert scores["comparison"][name]["difference"] == pytest.approx(scores[name] - alone[name])
 
 
-@pytest.mark.parametrize("training", [["A bird."], {7: ["A bird."]}, entries([(7, "A bird.")])])
+@pytest.mark.parametrize(
+    "training",
+    [["<s> A bird. </s>"], [["A", "bird", "."]], {7: ["A bird."]}, entries([(7, "A bird.")])],
+)
 def test_training_captions_come_in_any_form(training):
     assert rlcap.score(RESULTS, REFERENCES, training_captions=training)["novel"] == 2 / 3
 
@@ -84,7 +87,7 @@ def test_training_captions_come_in_any_form(training):
     ("content", "message"),
     [
         (b'{"1": "a", "99": "b"}', "Unknown image ids .* '99'.* whose ids are '1', '2', '10'"),
-        (b'{"1": "a", "1": "b"}', "repeated .* '1'"),
+        (b'{"1": "a", "1": "b"}', "key '1' more than once"),
         (json.dumps(entries([(1, "a"), ("1", "b")])).encode(), "repeated .* '1'"),
         (b"[]", "no captions"),
         (b'{"images": [{"id": 1}]}', "no captions"),
@@ -95,8 +98,8 @@ def test_training_captions_come_in_any_form(training):
         (b'[{"image_id": true, "caption": "a"}]', "True is not an image id"),
         (b'[{"image_id": 1.5, "caption": "a"}]', "1.5 is not an image id"),
         (b'{"1": "%s"}' % (b"a" * 5001), "5,001 characters"),
-        (b'{"image_id": 1}\n{"image_id": 2}', "not JSON .*line 2"),
-        (b"[" * 100_000, "not JSON"),
+        (b'{"image_id": 1}\n{"image_id": 2}', "line 2.* not valid JSON"),
+        (b"[" * 100_000, "cannot be read as JSON"),
         ('{"1": "café"}'.encode("cp1252"), "not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -117,6 +120,6 @@ def test_bad_results_get_a_message_with_the_cause_and_the_file(tmp_path, content
         ({"official": True, "unit": "character"}, "words only"),
     ],
 )
-def test_options_that_cannot_be_met_are_refused(options, message):
+def test_conflicting_options_are_refused(options, message):
     with pytest.raises(rlcap.UserError, match=message):
         rlcap.score(RESULTS, REFERENCES, **options)
