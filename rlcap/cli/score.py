@@ -1,13 +1,15 @@
-"""`rlcap score`, and the way that it and `rlcap eval` print scores."""
+"""`rlcap score`, and the score table that `rlcap eval` also prints."""
 
 import gc
 import json
+import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, json_option, unit_option
+from rlcap.cli.command import Command, json_option
 from rlcap.runtime.errors import UserError
 
 _FILE = click.Path(path_type=Path)
@@ -23,7 +25,11 @@ _DIVERSITY = {
 @click.command(cls=Command)
 @click.argument("results", type=_FILE)
 @click.argument("references", type=_FILE)
-@unit_option
+@click.option(
+    "--unit",
+    type=click.Choice(["word", "character"]),
+    help="What a token is.  [default: character for text without spaces, otherwise word]",
+)
 @click.option(
     "--training-captions",
     type=_FILE,
@@ -37,7 +43,7 @@ _DIVERSITY = {
     type=click.IntRange(0, 1_000_000),
     default=1000,
     show_default=True,
-    help="How many the intervals and the paired test rest on. 0 leaves the intervals out.",
+    help="The number of resamples for the intervals and the paired test. 0 omits the intervals.",
 )
 @click.option(
     "--per-image",
@@ -53,7 +59,7 @@ def score(
 ) -> None:
     """Score any system's captions.
 
-    RESULTS and REFERENCES are JSON files in COCO's formats. The figures are pycocoevalcap's.
+    RESULTS and REFERENCES are JSON files in COCO's formats. The metrics are pycocoevalcap's.
     """
     from rlcap.metrics import scoring
 
@@ -64,14 +70,46 @@ def score(
         and any(per_image.samefile(path) for path in inputs if path)
     ):
         raise UserError(f"--per-image would overwrite the input {per_image}. Name another file.")
-    gc.disable()  # captions make no cycles, and searching them for some takes a fifth of the time
+    gc.disable()  # scoring makes no reference cycles, and collection would take a fifth of the time
     try:
         scores = scoring.score(results, references, per_image=per_image is not None, **options)
     finally:
         gc.enable()
     if per_image is not None:
-        per_image.write_text(json.dumps(scores.pop("per_image"), indent=1) + "\n")
+        _write_output(per_image, json.dumps(scores.pop("per_image"), indent=1) + "\n")
     print_scores(scores, as_json)
+
+
+def _write_output(path: Path, text: str) -> None:
+    try:
+        if path.exists() and os.path.samestat(path.stat(), os.fstat(1)):
+            click.echo(text, nl=False)  # /dev/stdout, even when it is redirected to a file
+        elif path.exists() and not path.is_file():
+            path.write_text(text)  # a pipe or a device
+        else:
+            _write_atomically(Path(os.path.realpath(path)), text)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Any earlier file is unchanged. "
+            "Check the folder and its free space."
+        ) from error
+
+
+def _write_atomically(path: Path, text: str) -> None:
+    """Like `Folder.write`, whose import of pyarrow would slow the command's start."""
+    partial = path.with_name(f".rlcap-{os.urandom(8).hex()}.partial")
+    try:
+        with partial.open("x") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def print_scores(scores: dict[str, Any], as_json: bool) -> None:

@@ -1,4 +1,5 @@
 import json
+import resource
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 import rlcap
 from rlcap.cli import main
 
+COMMAND = [sys.executable, "-B", "-m", "rlcap", "score"]
 FILES = {
     "results": {"1": "a cat on a mat", "2": "a dog with a"},
     "baseline": {"1": "a cat", "2": "a dog"},
@@ -65,3 +67,39 @@ def test_warnings_go_to_stderr_and_nothing_heavy_is_imported():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "ray", "pydantic"}
+
+
+def test_a_failed_write_leaves_the_earlier_per_image_file_whole(tmp_path):
+    (tmp_path / "each.json").write_text("earlier")
+    before = set(tmp_path.iterdir())
+    done = subprocess.run(
+        [*COMMAND, "results", "references", "--per-image", "each.json"],
+        capture_output=True,
+        text=True,
+        # As on a full disk, a write fails part of the way through.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+    )
+    assert done.returncode == 2
+    assert "Cannot write each.json" in done.stderr
+    assert (tmp_path / "each.json").read_text() == "earlier"
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_per_image_keeps_a_symlink_and_the_files_permissions(tmp_path):
+    (target := tmp_path / "target").touch(0o600)
+    (tmp_path / "link").symlink_to(target)
+    run("results references --per-image link")
+    assert (tmp_path / "link").is_symlink()
+    assert len(json.loads(target.read_text())) == 2
+    assert target.stat().st_mode & 0o777 == 0o600
+
+
+def test_per_image_writes_to_redirected_stdout_and_notices_go_to_stderr(tmp_path):
+    (tmp_path / "unspaced").write_text(json.dumps({1: "红色的球", 2: "蓝色的盒子"}))
+    command = [*COMMAND, "unspaced", "unspaced", "--json", "--per-image", "/dev/stdout"]
+    with (tmp_path / "out").open("w") as out:
+        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True, check=True)
+    text = (tmp_path / "out").read_text()
+    rows, end = json.JSONDecoder().raw_decode(text)
+    assert (len(rows), json.loads(text[end:])["unit"]) == (2, "character")
+    assert "characters are scored" in done.stderr
