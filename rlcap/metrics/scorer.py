@@ -1,7 +1,6 @@
 """Scores captions against references that are tokenized and indexed once."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +18,6 @@ from rlcap.metrics.rouge import rouge_l
 from rlcap.runtime.errors import UserError
 
 METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
-
-# A run of Thai, Lao, Burmese, Khmer, Japanese or Chinese that is too long to be one word.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{20}|[\u3040-\u9fff]{8}")
 
 logger = logging.getLogger(__name__)
 
@@ -51,12 +47,13 @@ class Scorer:
         unit: Unit = "word",
         training_captions: Sequence[str] | None = None,
     ) -> None:
-        _check(references, unit)
+        _check_references(references)
         self._unit = unit
         self._references = tokenize(list(chain.from_iterable(references)), unit)
-        self._ids: dict[str, int] = {}
+        vocabulary = _growing({})
         image_offsets = offsets_of(lengths_of(references))
-        self._index = NgramIndex(_encode(self._references, self._ids), image_offsets)
+        self._index = NgramIndex(_encode(self._references, vocabulary), image_offsets)
+        self._vocabulary = dict(vocabulary)
         self._cider = Cider(self._index)
         self._training = None
         if training_captions is not None:
@@ -70,10 +67,10 @@ class Scorer:
         images = np.arange(len(self._index.sizes))
         if len(captions) != len(images):
             raise UserError(
-                f"Got {len(captions)} captions for {len(images)} images. Give one each."
+                f"Got {len(captions)} captions for {len(images)} images. Give one per image."
             )
         tokens = tokenize(captions, self._unit)
-        words = _encode(tokens, self._ids.copy())
+        words = _encode(tokens, _growing(self._vocabulary))
         overlaps = self._index.overlaps(images, words)
         statistics = [
             bleu_counts(self._index, words.lengths, overlaps),
@@ -84,8 +81,8 @@ class Scorer:
         return Measurement(np.column_stack(statistics), diversity(tokens, self._training))
 
 
-def _check(references: Sequence[Sequence[str]], unit: Unit) -> None:
-    """Refuses references that give no scores, and warns of those that give misleading ones."""
+def _check_references(references: Sequence[Sequence[str]]) -> None:
+    """Every image needs a reference, and CIDEr needs more than one image."""
     sizes = lengths_of(references)
     if not len(sizes):
         raise UserError("There are no images to score. Choose a split that has some.")
@@ -96,23 +93,14 @@ def _check(references: Sequence[Sequence[str]], unit: Unit) -> None:
             "CIDEr over a single image is always 0: it gives no weight to an n-gram that "
             "every image has. Score the whole split at once, and ask for per-image scores."
         )
-    sample = [captions[0] for captions in references[:100]]
-    if unit == "word" and sum(bool(_UNSPACED.search(text)) for text in sample) > len(sample) / 2:
-        logger.warning(
-            "The references are written without spaces, so whole phrases count as words. "
-            "Set the unit to character."
-        )
 
 
-def _encode(captions: list[list[str]], ids: dict[str, int]) -> Ragged:
-    """The ids of the captions' words. New words are added to `ids`.
+def _growing(vocabulary: dict[str, int]) -> defaultdict[str, int]:
+    """A copy of `vocabulary` that gives each new token the next id."""
+    return defaultdict(count(len(vocabulary)).__next__, vocabulary)
 
-    A token such as "1 1/2" holds a no-break space. pycocoevalcap's BLEU and CIDEr split it into
-    words there, and its ROUGE-L does not.
-    """
-    distinct: dict[str, int] = defaultdict(count().__next__)
-    tokens = np.fromiter(map(distinct.__getitem__, chain.from_iterable(captions)), int)
-    pieces = [token.split() for token in distinct]
-    words = [ids.setdefault(word, len(ids)) for word in chain.from_iterable(pieces)]
-    spelled = Ragged.from_lengths(np.array(words, int), lengths_of(pieces)).take(tokens)
-    return Ragged(spelled.values, spelled.offsets[offsets_of(lengths_of(captions))])
+
+def _encode(captions: list[list[str]], vocabulary: defaultdict[str, int]) -> Ragged:
+    """The captions as token ids. A token that is not in `vocabulary` is added to it."""
+    ids = np.fromiter(map(vocabulary.__getitem__, chain.from_iterable(captions)), np.int64)
+    return Ragged.from_lengths(ids, lengths_of(captions))
