@@ -43,7 +43,7 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
     """The same workers as the actors have, called directly."""
     context, device = RunContext(load_config(settings)), bench.device
     data, schedule, max_lag = context.data, context.schedule, context.config.policy.max_lag
-    learner = GeneratorWorker(context, context.networks.new_generator().to(device))
+    learner = GeneratorWorker(context, context.networks.new_generator(device))
     rollouts, discriminator = RolloutWorker(context, device), DiscriminatorWorker(context, device)
     learner.trainer.restart(learner.trainer.weights, *optimizer_settings(context, "policy"))
     g_batches, d_batches = data.batches("policy"), data.batches("discriminator")

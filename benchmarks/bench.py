@@ -82,7 +82,7 @@ class Bench:
         vocabulary = self.dataset.vocabulary()
         added = [f"added {number}" for number in range(len(vocabulary), size.words)]
         larger = self._new_generator(vocabulary.extended(added))
-        larger.inherit(self._trained)
+        larger.inherit(self._trained.state_dict())
         return larger
 
     def trainer(self, generator: LSTMGenerator, size: Size, rate: float) -> GeneratorTrainer:
@@ -96,7 +96,7 @@ class Bench:
     @cached_property
     def _trained(self) -> LSTMGenerator:
         generator = self._new_generator(self.dataset.vocabulary())
-        generator.image.fit(*(self.dataset.moments[f"vector_{n}"] for n in ("mean", "scale")))
+        generator.fit_inputs(self.dataset.moments)
         trainer = self.trainer(generator, Size(), 3e-3)
         for images in self.batches(32, _TRAINING_STEPS, "training"):
             self.likelihood_step(trainer, images)

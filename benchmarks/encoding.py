@@ -12,18 +12,18 @@ from benchmarks.bench import Bench, Size
 from benchmarks.timing import count_flops, race, share_of_peak
 from rlcap.data.photos import find_photos, load_batches
 from rlcap.data.scenes import scenes
-from rlcap.models.encoder import Encoder
 from rlcap.models.encoder_names import encoder_name
+from rlcap.models.timm_encoder import TimmEncoder
 
 
 def encode(bench: Bench, size: Size) -> dict[str, float]:
     """COCO's full-size photos or, without them, drawn scenes of that size. Batches of 16."""
-    encoder, batch_size = Encoder("vgg16", bench.device, size.precision), int(16 * size.scale)
+    encoder, batch_size = TimmEncoder("vgg16", bench.device, size.precision), int(16 * size.scale)
     weights = timm.create_model(encoder_name("vgg16"), pretrained=True, num_classes=0).state_dict()
     network, outputs = baseline.torchvision_vgg16(weights).to(bench.device), {}
 
     def ours(paths: list[Path]) -> None:
-        batches = load_batches(paths, encoder.size, batch_size)
+        batches = load_batches(paths, encoder.load, batch_size)
         pixels = (torch.from_numpy(np.stack([each for _, each in batch])) for batch in batches)
         outputs["ours"] = torch.cat([encoder(batch).vectors.cpu() for batch in pixels])
 

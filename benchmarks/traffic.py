@@ -27,7 +27,7 @@ def traffic(bench: Bench, size: Size) -> dict[str, float]:
     learner. G is untrained, which a CPU feels in the work but no device in the traffic.
     """
     context = RunContext(load_config({"data.path": bench.dataset.folder.address}))
-    learner = GeneratorWorker(context, context.networks.new_generator().to(bench.device))
+    learner = GeneratorWorker(context, context.networks.new_generator(bench.device))
     trainer, sampler = learner.trainer, RolloutWorker(context, bench.device)
     steps = range((context.config.policy.max_lag + 1) // 2)  # that one request samples
     batches, turn = context.data.batches("policy"), context.config.schedule.turn_batches

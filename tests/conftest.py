@@ -2,6 +2,7 @@ import csv
 import logging
 import os
 import uuid
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,13 @@ def tiny(scene_data):
     settings = {
         "data": {"path": str(scene_data)},
         "batch_size": 8,
-        "generator": {"embedding": 32, "hidden": 32, "dropout": 0.1, "max_length": 18},
+        "generator": {
+            "kind": "lstm",
+            "embedding": 32,
+            "hidden": 32,
+            "dropout": 0.1,
+            "max_length": 18,
+        },
         "discriminator": {"embedding": 8, "filters": {1: 8, 3: 8}, "learning_rate": 0.01},
         "pretraining": {"learning_rate": 0.02},
         "schedule": {
@@ -66,6 +73,20 @@ def tiny(scene_data):
         "resources": {"cpus": 1, "gpus": 0},
     }
     return lambda overrides=None: load_config(settings, overrides)
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    """Gives the pinned id of a tiny random model of a family. Each is saved once."""
+    from rlcap.models.encoder_names import BaseModelId
+    from rlcap.models.vlm.files import pin
+    from tests.tiny_vlms import save_tiny_vlm
+
+    @cache
+    def of_family(family="idefics3"):
+        return pin(BaseModelId(str(save_tiny_vlm(tmp_path_factory.mktemp(family), family))))
+
+    return of_family
 
 
 @pytest.fixture(params=["tree", "fixed shapes"])

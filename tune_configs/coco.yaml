@@ -1,7 +1,8 @@
-# The default recipe, sized for all of COCO and a GPU.
+# The LSTM's recipe, sized for all of COCO and a GPU.
 data:
   source: coco
 generator:
+  kind: lstm
   embedding: 512
   hidden: 768
   dropout: 0.2

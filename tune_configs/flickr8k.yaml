@@ -1,6 +1,8 @@
-# The default recipe, sized for a few thousand photos and a laptop.
+# The LSTM's recipe, sized for a few thousand photos and a laptop.
 data:
   source: flickr8k
+generator:
+  kind: lstm
 schedule:
   generator_pretrain_epochs: 10
   discriminator_pretrain_epochs: 4

@@ -5,6 +5,8 @@ data:
   encoder: vgg16
   subset: [32000, 8000]
 generator:
+  kind: lstm
+  max_length: 20
   attention_heads: 0
 discriminator:
   embedding: 64

@@ -3,6 +3,7 @@ data:
   source: scenes
 batch_size: 16
 generator:
+  kind: lstm
   embedding: 128
   hidden: 128
   dropout: 0.1

@@ -11,11 +11,11 @@ from rlcap.data.photos import PhotoError, load_batches
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.saved import SavedModel
 from rlcap.models.batch_encoding import encode_batch
-from rlcap.models.encoder import Encoder
+from rlcap.models.encoder import load_encoder
 from rlcap.models.features import Features
 from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
-from rlcap.storage.folder import Folder, PathLike
+from rlcap.storage.folder import PathLike
 
 PhotoInput = PathLike | Image.Image | np.ndarray
 PhotoInputs = PhotoInput | Iterable[PhotoInput]
@@ -25,12 +25,15 @@ class Captioner:
     def __init__(self, model: SavedModel, device: torch.device) -> None:
         self._model, self._device = model, device
         self._networks = model.frozen_generator(device), model.frozen_discriminator(device)
-        self._encoder = Encoder(model.encoder, device)
+        self._encoder = load_encoder(model.encoder, device)
 
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device | None = None) -> "Captioner":
-        """Opens a model folder, on a GPU if there is one, unless `device` says otherwise."""
-        return cls(SavedModel.load(Folder.at(path)), default_device(device))
+        """Opens a model folder, or an untrained model such as `smolvlm`.
+
+        It runs on `device`, which by default is a GPU if there is one.
+        """
+        return cls(SavedModel.open(path), default_device(device))
 
     def caption(
         self, images: PhotoInputs, beam: int | None = None, batch_size: int = 32, **decoding: Any
@@ -77,7 +80,7 @@ class Captioner:
         photos: Any = images
         if single or isinstance(images, str) or not isinstance(images, Iterable):
             photos = [images]
-        batches = load_batches(photos, self._encoder.size, batch_size)
+        batches = load_batches(photos, self._encoder.load, batch_size)
         return (pair for batch in batches for pair in self._caption_batch(decoder, batch))
 
     def _caption_batch(

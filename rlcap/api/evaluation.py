@@ -11,7 +11,7 @@ from rlcap.generators.saved import SavedModel
 from rlcap.metrics.scoring import score
 from rlcap.models.features import StoredFeatures
 from rlcap.runtime.devices import default_device
-from rlcap.storage.folder import Folder, PathLike
+from rlcap.storage.folder import PathLike
 
 
 def evaluate(
@@ -27,7 +27,7 @@ def evaluate(
 
     `decoding` overrides the model's decoding options, as in docs/decoding.md.
     """
-    saved, dataset, device = SavedModel.load(Folder.at(model)), Dataset(data), default_device()
+    saved, dataset, device = SavedModel.open(model), Dataset(data), default_device()
     saved.check_encoder(dataset.encoder, dataset.folder)
     rows, options = dataset.rows(split), saved.decoding.updated(beam=beam, count=1, **decoding)
     networks = saved.frozen_generator(device), saved.frozen_discriminator(device)
@@ -37,7 +37,11 @@ def evaluate(
     captions = dict(zip(ids, decoder.caption_stored(features, rows), strict=True))
     if results is not None:
         _write_results(Path(results), captions)
-    references = dict(zip(ids, dataset.column("references", rows), strict=True))
+    references = [
+        {"image_id": image, "caption": caption}
+        for image, group in zip(ids, dataset.column("references", rows), strict=True)
+        for caption in group
+    ]
     scores = score(
         captions, references, unit=dataset.unit, training_captions=dataset.training_captions()
     )

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rlcap.api.recipes import load_with_recipe
 from rlcap.api.runs import prepare_in_run, with_absolute_paths
 from rlcap.api.training import train
-from rlcap.config.files import ConfigLike, flatten, load_config
+from rlcap.config.files import ConfigLike, flatten
 from rlcap.metrics.scorer import METRICS
 from rlcap.report.page import render
 from rlcap.report.pictures import compared_curves
@@ -34,7 +35,8 @@ def experiment(
     """Runs or resumes both arms. Returns the `table` of their scores after each of `epochs`."""
     if not epochs or min(epochs) < 1:
         raise UserError("Score the arms after 1 or more epochs, as in 10,25,50.")
-    settings, folder = with_absolute_paths(load_config(config, overrides), data), Folder.at(out)
+    settings = with_absolute_paths(load_with_recipe(config, overrides or {}, data, {}), data)
+    folder = Folder.at(out)
     if settings.data.path:
         RunContext(settings).checked()
     if settings.schedule.generator_epochs != 1:

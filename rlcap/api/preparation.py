@@ -21,7 +21,15 @@ from rlcap.data.store import SPLITS, TABLE, Dataset, write_dataset
 from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
 from rlcap.data.units import check_unit
-from rlcap.models.encoder_names import encoder_name
+from rlcap.models.encoder_names import (
+    DEFAULT_ENCODER,
+    BaseModelId,
+    encoder_name,
+    is_vlm,
+    same_encoder,
+    short_name,
+)
+from rlcap.models.vlm.files import pin
 from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
@@ -35,7 +43,7 @@ def prepare(
     out: PathLike,
     *,
     images: PathLike | None = None,
-    encoder: str = "dinov2",
+    encoder: str | None = None,
     unit: Unit = "word",
     image_column: str | None = None,
     caption_columns: str | Sequence[str] = (),
@@ -49,9 +57,10 @@ def prepare(
     `source` is a folder, a caption file, or one of `scenes`, `flickr8k` and `coco`. `images` is
     the photos' folder, where that is elsewhere. `subset` keeps only so many training and
     validation photos. Over `max_skipped` missing or broken photos stop the run. With the
-    `address` of a Ray cluster, its nodes encode the photos.
+    `address` of a Ray cluster, its nodes encode the photos. Without an `encoder`, a new dataset
+    gets `smolvlm`, and an existing one keeps its own.
     """
-    folder, encoder = Folder.at(out), encoder_name(encoder)
+    folder = Folder.at(out)
     origin = _origin(source, folder)
     photo_folder = None if images is None else _absolute(images)
     if photo_folder and not photo_folder.is_dir():
@@ -59,13 +68,16 @@ def prepare(
     captions = [caption_columns] if isinstance(caption_columns, str) else caption_columns
 
     with folder.claim(DATASET):
-        earlier = _earlier_dataset(folder, encoder)
+        earlier = Dataset(folder.address) if folder.has(TABLE) else None
+        encoder = _choose_encoder(encoder, earlier)
         found = _read(origin, photo_folder, Columns(image_column, captions, split_column), folder)
         check_unit(found.photos, unit)
         skipped = SkippedPhotos(len(found.photos) + len(found.missing), max_skipped)
         photos = _with_digests(found, folder, skipped)
         if earlier:
             _check_related(earlier, photos)
+        if is_vlm(encoder):
+            encoder = str(pin(BaseModelId.parse(encoder)))
         cache = FeatureCache(folder, encoder, earlier)
         _report("Rows with no caption, skipped", found.empty)
         _report("Photos that are missing, skipped", skipped.reasons)
@@ -76,6 +88,7 @@ def prepare(
         _report("Photos that are broken, skipped", skipped.reasons[missing:])
         _report("Identical photos in different splits, which flatters the scores", leaked)
         return summarise(Dataset(out)) | {
+            "encoder": short_name(encoder),
             "encoded": cache.added,
             "skipped_images": len(skipped.reasons),
             "skipped_captions": skipped.captions + len(found.empty),
@@ -107,14 +120,16 @@ def _origin(source: PathLike, folder: Folder) -> Path | str:
     return path
 
 
-def _earlier_dataset(folder: Folder, encoder: str) -> Dataset | None:
-    earlier = Dataset(folder.address) if folder.has(TABLE) else None
-    if earlier and earlier.encoder != encoder:
+def _choose_encoder(given: str | None, earlier: Dataset | None) -> str:
+    """An existing dataset keeps its encoder, down to the revision of its weights."""
+    if not earlier:
+        return encoder_name(given or DEFAULT_ENCODER)
+    if given and not same_encoder(earlier.encoder, encoder_name(given)):
         raise UserError(
-            f"{folder} was prepared with {earlier.encoder}, not {encoder}. "
-            f"Add --encoder {earlier.encoder} to update it, or choose another folder."
+            f"{earlier.folder} was prepared with {short_name(earlier.encoder)}, not {given}. "
+            "Leave out --encoder to update it, or choose another folder."
         )
-    return earlier
+    return earlier.encoder
 
 
 def _read(origin: Path | str, images: Path | None, columns: Columns, folder: Folder) -> Source:

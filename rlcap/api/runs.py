@@ -5,12 +5,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from rlcap.api.preparation import prepare
+from rlcap.api.recipes import load_with_recipe
 from rlcap.config.files import ConfigLike, dump_config, load_config, origin_of, settings_of
 from rlcap.config.settings import Config
 from rlcap.data.store import TABLE
 from rlcap.distributed.preflight import check_nodes
 from rlcap.distributed.resources import ResourcePlan, cluster_nodes, plan_resources
 from rlcap.distributed.startup import ray_session
+from rlcap.models.encoder_names import encoder_name
 from rlcap.report.dashboard import tensorboard
 from rlcap.report.page import write_report
 from rlcap.runtime.console import say
@@ -26,6 +28,7 @@ from rlcap.storage.runs import (
     settings_to_keep,
 )
 from rlcap.training.context import RunContext
+from rlcap.training.forecast import trial_memory
 from rlcap.training.notices import notices
 from rlcap.training.user_reward import find_function
 
@@ -43,9 +46,11 @@ def resolve_settings(
     run: Folder, config: ConfigLike, overrides: Mapping[str, Any], data: PathLike | None
 ) -> tuple[Config, Origin]:
     """The run's config, and where its values come from. A resumed run keeps its old defaults."""
-    settings, origin = load_config(config, overrides), origin_of(config, overrides)
-    if run.has(RUN.manifest):
-        stored, current = settings_to_keep(run.read_manifest(RUN), origin), settings_of(settings)
+    manifest = run.read_manifest(RUN) if run.has(RUN.manifest) else {}
+    settings = load_with_recipe(config, overrides, data, manifest)
+    origin = origin_of(config, overrides)
+    if manifest:
+        stored, current = settings_to_keep(manifest, origin), settings_of(settings)
         if kept := {key: stored[key] for key, v in current.items() if stored.get(key, v) != v}:
             say(f"Keeping what this run began with: {', '.join(f'{k}={kept[k]}' for k in kept)}.")
             settings = load_config(settings, kept)
@@ -91,7 +96,9 @@ def open_run(
             if config.cache:
                 Folder.at(config.cache).share(CACHE)
             ray_dashboard = stack.enter_context(ray_session(address, dashboard))
-            plan = plan_resources(config.resources, cluster_nodes(), concurrent_trials)
+            encoder = context.data.dataset.encoder if context else str(config.data.encoder)
+            memory = trial_memory(config, encoder_name(encoder))
+            plan = plan_resources(config.resources, cluster_nodes(), concurrent_trials, memory)
             check_nodes(run, config, plan)
             if dashboard:
                 say(f"TensorBoard: {tensorboard(run.address)}")
@@ -102,7 +109,8 @@ def open_run(
         identity["dataset"] = context.data.dataset.fingerprint
         check_same(run, manifest, identity)
         if plan:
-            say("\n".join(notices(context)))
+            on_this_cpu = not plan.learner.gpus and address in (None, "local")
+            say("\n".join(notices(context, plan.learner.threads if on_this_cpu else None)))
             run.write_manifest(RUN, identity | origin.merged_with(manifest))
         yield OpenRun(context, plan)
         if plan or not run.has(REPORT):

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlcap.api.runs import open_run, resolve_settings, write_best_config
-from rlcap.config.files import ConfigLike, load_config
+from rlcap.config.files import ConfigLike, load_config, read_settings
 from rlcap.generators.saved import SavedModel
 from rlcap.report.ranking import rank_trials
 from rlcap.storage.folder import Folder, PathLike
-from rlcap.storage.formats import CACHE
+from rlcap.storage.formats import CACHE, RUN
 from rlcap.storage.runs import RESULT, is_finished, trial_folder
 from rlcap.training.context import RunContext
 from rlcap.tuning.space import plan_trials
@@ -37,7 +37,7 @@ def train(
 
 
 def search(
-    config: ConfigLike = "quick",
+    config: ConfigLike = None,
     *,
     out: PathLike,
     data: PathLike | None = None,
@@ -45,8 +45,15 @@ def search(
     address: str | None = None,
     dashboard: bool = False,
 ) -> dict[str, Any]:
-    """Searches a config's space, or resumes. Returns the best trial's result, and `trials`."""
+    """Searches a config's space, or resumes. Returns the best trial's result, and `trials`.
+
+    With no config, it searches the recipe that fits `data`. With no data either, it runs `quick`.
+    """
     run = Folder.at(out)
+    if config is None:
+        began_with = run.read_manifest(RUN).get("named") if run.has(RUN.manifest) else None
+        has_data = data or {"data.path", "data.source"} & read_settings(None, overrides).keys()
+        config = began_with or (None if has_data else "quick")
     settings, origin = resolve_settings(run, config, overrides or {}, data)
     trials = plan_trials(settings, overrides or {})
     described = trials.choices or f"{trials.total} by Optuna from {trials.space}"

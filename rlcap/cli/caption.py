@@ -32,7 +32,8 @@ def caption(
 ) -> None:
     """Caption photos, or all the photos in folders.
 
-    A photo that cannot be read is reported and passed over, and the exit status is then 2.
+    MODEL is a run's model folder, or an untrained vision-language model such as smolvlm.
+    A photo that cannot be read is reported and skipped, and the exit status is then 2.
     """
     from rlcap.data.photos import find_photos
 

@@ -12,10 +12,10 @@ from rlcap.cli.command import Command, address_option, json_option, unit_option
 @click.option("--images", metavar="DIR", help="The photos' folder, if it is not with the captions.")
 @click.option(
     "--encoder",
-    default="dinov2",
-    show_default=True,
     metavar="NAME",
-    help="dinov2, vgg16, any timm name, or the path of a folder of timm weights.",
+    help="smolvlm or another vision-language model, for the pre-trained generator. dinov2, vgg16 "
+    "or any timm name, for the LSTM. Either may be a folder.  [default: smolvlm, or an existing "
+    "dataset's own]",
 )
 @unit_option
 @click.option("--image-column", metavar="NAME", help="A table's column of file names.")

@@ -25,8 +25,8 @@ _dashboard = click.option(
 def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
     """Train one schedule. The same command again resumes.
 
-    CONFIG is a YAML file, or one of quick, flickr8k, coco and paper. KEY=VALUE changes a setting,
-    as in schedule.adversarial_epochs=5.
+    CONFIG is a YAML file, or one of vlm, quick, flickr8k, coco and paper. Without it, the recipe
+    follows the dataset's encoder. KEY=VALUE changes a setting, as in schedule.adversarial_epochs=5.
     """
     config, overrides = _read_settings(settings, None)
     from rlcap.api import training
@@ -37,19 +37,22 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
 @click.command(cls=Command)
 @_settings
 @_data
-@click.option("--out", metavar="RUN", help="The search's folder.  [default: runs/CONFIG]")
+@click.option(
+    "--out", metavar="RUN", help="The search's folder.  [default: runs/CONFIG, or runs/DATA]"
+)
 @address_option
 @_dashboard
 def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Search schedules with Ray Tune. The same command again resumes.
 
-    CONFIG is a YAML file with a search block, or one of quick (the default), flickr8k, coco and
-    paper. KEY=VALUE changes a setting, and takes it out of the search.
+    CONFIG is a YAML file with a search block, or one of vlm, quick, flickr8k, coco and paper.
+    Without it, the recipe and the space follow the encoder of --data, and without that too it is
+    quick. KEY=VALUE changes a setting, and takes it out of the search.
     """
-    config, overrides = _read_settings(settings, "quick")
+    config, overrides = _read_settings(settings, None)
     from rlcap.api import training
 
-    out = out or f"runs/{Path(str(config)).stem}"
+    out = out or f"runs/{Path(config or options['data'] or 'quick').stem}"
     _show(training.search(config, out=out, overrides=overrides, **options), out)
 
 

@@ -24,16 +24,7 @@ _MOST_BYTES = 100_000
 
 def load_config(config: ConfigLike = None, overrides: Mapping[str, Any] | None = None) -> Config:
     """Validates a config, or the defaults, with the values of some dotted keys replaced."""
-    origin = "the config"
-    if isinstance(config, Config):
-        given: Any = config.model_dump()
-    elif config is None or isinstance(config, Mapping):
-        given = config or {}
-    else:
-        origin, given = str(config), _read(config)
-    if not isinstance(given, Mapping):
-        raise UserError(f"{origin} is not a config, which has lines such as `seed: 1`.")
-    settings = _unrepeated(given, origin) | _unrepeated(overrides or {}, "the overrides")
+    origin, settings = _describe(config), read_settings(config, overrides)
     tree: dict[str, Any] = {}
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
@@ -44,15 +35,26 @@ def load_config(config: ConfigLike = None, overrides: Mapping[str, Any] | None =
         raise UserError(f"In {origin}: " + "; ".join(map(_explain, error.errors()))) from None
 
 
-def origin_of(config: ConfigLike, overrides: Mapping[str, Any]) -> Origin:
-    """Who chose the settings of a valid config."""
-    named = None
+def read_settings(config: ConfigLike, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The values that a config and its overrides set, by dotted key. They are not validated yet."""
     if isinstance(config, Config):
-        config = config.model_dump()
-    elif config is not None and not isinstance(config, Mapping):
-        named, config = (None, _read(config)) if is_file(config) else (str(config), None)
-    given = {key for part in (config or {}, overrides) for key, _ in flatten(part, "the config")}
-    return Origin(named, given)
+        given: Any = config.model_dump()
+    else:
+        given = config or {} if config is None or isinstance(config, Mapping) else _read(config)
+    if not isinstance(given, Mapping):
+        raise UserError(f"{config} is not a config, which has lines such as `seed: 1`.")
+    return _unrepeated(given, _describe(config)) | _unrepeated(overrides or {}, "the overrides")
+
+
+def _describe(config: ConfigLike) -> str:
+    return "the config" if isinstance(config, Config | Mapping | None) else str(config)
+
+
+def origin_of(config: ConfigLike, overrides: Mapping[str, Any]) -> Origin:
+    """Where the settings of a valid config come from."""
+    is_named = not (isinstance(config, Config | Mapping | None) or is_file(config))
+    given = set(read_settings(None if is_named else config, overrides))
+    return Origin(str(config) if is_named else None, given)
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

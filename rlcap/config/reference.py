@@ -4,7 +4,7 @@ import json
 from itertools import groupby
 from typing import Literal, get_args, get_origin
 
-from rlcap.config.files import fields
+from rlcap.config.files import fields, read_settings
 
 _INTRODUCTION = """\
 # Config reference
@@ -24,17 +24,20 @@ policy.samples: 8       # dotted keys work in a file too
 
 | name | data | what it is |
 |---|---|---|
-| `quick` | `scenes` | Small networks and a few epochs. |
-| `flickr8k` | Flickr8k (downloaded) | The default recipe, for a few thousand photos. |
-| `coco` | COCO 2017 (downloaded) | The default recipe with wider networks, not tuned. |
+| `quick` | `scenes` | A small LSTM and a few epochs. |
+| `vlm` | none | The recipe of [the pre-trained generator](pretrained.md). |
+| `flickr8k` | Flickr8k (downloaded) | The LSTM's recipe, for a few thousand photos. |
+| `coco` | COCO 2017 (downloaded) | The LSTM's recipe with wider networks, not tuned. |
 | `paper` | 32,000 photos of COCO (downloaded) | The paper's recipe, on VGG16. |
 
-With `--data`, any of them trains on your dataset, whatever its encoder.
+With `--data`, the LSTM's configs train on any dataset, whatever its encoder. With no config, the
+dataset's encoder chooses between `vlm` and `flickr8k`. Where the pre-trained generator has another
+default, the tables give it after `vlm`.
 """
 
 
 def reference() -> str:
-    lines = [_INTRODUCTION]
+    lines, of_vlm = [_INTRODUCTION], read_settings("vlm")
     for section, members in groupby(fields(), lambda field: field[0].rpartition(".")[0]):
         lines += [
             f"## {section or 'Top level'}",
@@ -46,10 +49,16 @@ def reference() -> str:
             meaning = " ".join(str(field.description).split())
             if get_origin(field.annotation) is Literal:
                 meaning += f" One of `{'`, `'.join(get_args(field.annotation))}`."
-            default = json.dumps(field.default).replace('"', "")
-            lines.append(f"| `{key}` | `{default}` | {meaning} |")
+            default = _code(field.default)
+            if of_vlm.get(key, field.default) != field.default and not key.startswith("search."):
+                default += f"; vlm {_code(of_vlm[key])}"
+            lines.append(f"| `{key}` | {default} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
+
+
+def _code(value: object) -> str:
+    return "`" + json.dumps(value).replace('"', "") + "`"
 
 
 if __name__ == "__main__":

@@ -16,6 +16,9 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+MAX_LENGTH = 512
+"""The highest limit on a caption's tokens."""
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -38,8 +41,9 @@ class Data(Section):
     """A prepared dataset. `--data` sets it, and it overrides the rest of this section."""
     source: str | None = None
     """What to prepare into `RUN/data` otherwise: anything that `rlcap prepare` takes."""
-    encoder: str = "dinov2"
-    """The encoder for `source`: `vgg16`, `dinov2` or a timm name."""
+    encoder: str | None = None
+    """[The encoder](data.md#encoders) for `source`. With null, `smolvlm`, or `dinov2` for an
+    LSTM."""
     subset: tuple[PositiveInt, PositiveInt] | None = None
     """How many of `source`'s training and validation photos to keep. With null, all."""
 
@@ -63,18 +67,27 @@ class Schedule(Section):
 
 
 class Generator(Section):
+    kind: Literal["auto", "vlm", "lstm"] = "auto"
+    """A pre-trained vision-language model, or an LSTM. `auto` follows `start_from`, then any
+    setting below that only one kind has, and then the dataset's encoder."""
+    prompt: str | None = Field(default=None, max_length=2000)
+    """What the pre-trained generator is asked. With null, "Write a short caption.", or the prompt
+    of `start_from`."""
+    rank: int = Field(default=16, ge=1, le=1024)
+    """Rank of the pre-trained generator's LoRA adapters."""
     embedding: PositiveInt = 256
-    """Width of the word embedding, which the image, attention and the output layer share."""
+    """Width of the LSTM's word embedding, which the image, attention and the output layer share."""
     hidden: PositiveInt = 256
     """Width of the LSTM."""
     layers: PositiveInt = 1
     """Layers of the LSTM."""
     dropout: float = Field(default=0.25, ge=0, lt=1)
-    """Share of units dropped in training."""
+    """Share of the LSTM's units dropped in training."""
     attention_heads: NonNegativeInt = 4
-    """Heads that attend over the image's grid. With 0, G sees only the image's vector."""
-    max_length: int = Field(default=20, ge=2, le=512)
-    """Most tokens in a caption, the end token included. Longer training captions are cut."""
+    """The LSTM's attention heads over the image's grid. With 0, it sees only the image's vector."""
+    max_length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)
+    """Most tokens in a caption, including the end token. With null, enough for the longest training
+    caption, unless that is over three times the 99th percentile. Longer ones are cut."""
 
     @model_validator(mode="after")
     def _heads_divide_the_embedding(self) -> Self:
@@ -176,6 +189,9 @@ class Resources(Section):
     """Rollout actors of a run or trial. They divide each batch among them."""
     learners: PositiveInt = 1
     """Learners of a run or trial. They divide each batch among them, and add up their gradients."""
+    micro_batch: PositiveInt | None = None
+    """Images that a learner takes at once, accumulating their gradients. It changes memory and
+    speed, and the result only by rounding. With null, as many as fit."""
     cpus: PositiveInt | None = None
     """CPUs of a run or trial. With null, the trials that run at once share all there are."""
     gpus: NonNegativeFloat | None = None
@@ -210,12 +226,13 @@ class Config(Section):
     seed: int = 0
     """Decides the first weights, the order of the data, dropout and every sampled token."""
     batch_size: int | None = Field(default=None, ge=2)
-    """Images in a batch. With null, 32, or fewer so that an epoch has 40 batches, down to 4."""
+    """Images in a batch. With null, 32, or as few as 4 so that an epoch has 40 batches (75 for
+    the pre-trained generator)."""
     min_count: PositiveInt | None = None
-    """How often a word must occur to be in the vocabulary. With null, 5 times, or fewer if over 5%
-    of the training text would be unknown."""
+    """How often a word must occur to be known to D and to an LSTM. With null, 5 times, or fewer if
+    over 5% of the training text would be unknown."""
     start_from: str | None = None
-    """A model folder to continue from. It fixes G's layers and widths, and gains the new words."""
+    """A model folder to continue from. G keeps its kind and sizes, and an LSTM gains the new words."""
     cache: str | None = None
     """A folder for the [stage cache](search.md#the-stage-cache), to share between runs. With null,
     a search has its own and `train` has none."""

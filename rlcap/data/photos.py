@@ -4,7 +4,7 @@ import io
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from itertools import islice
@@ -49,6 +49,7 @@ _TURNS = {
 }
 _THREADS = min(16, os.cpu_count() or 1)
 _BATCHES_AHEAD = 2
+_MAX_ASPECT_RATIO = 16  # a thinner strip is squeezed, since enlarging it could exhaust memory
 _TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels. Scale it down"
 
 register_heif_opener()
@@ -80,30 +81,34 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
             yield path
 
 
-def load_photo(photo: PhotoLike, size: int) -> np.ndarray:
-    """The whole picture, upright, on white and in sRGB, as bytes [size, size, 3]."""
+def load_photo(photo: PhotoLike, size: int, square: bool = True) -> np.ndarray:
+    """The whole picture, upright, on white and in sRGB, as bytes [size, size, 3].
+
+    Without `square` it keeps its shape, for a caller that resizes it to about `size` itself. It is
+    then reduced only if both sides are over four times that.
+    """
     try:
         if isinstance(photo, np.ndarray):
-            return _pixels(_from_array(photo), size)
+            return _pixels(_from_array(photo), size, square)
         if isinstance(photo, Image.Image):
-            return _pixels(photo, size)
+            return _pixels(photo, size, square)
         with Image.open(photo, formats=list(FORMATS)) as image:
             _check_size(image)
             # A JPEG decodes faster at a fraction of its size. Twice the target loses no detail.
             image.draft(None, (2 * size, 2 * size))
-            return _pixels(image, size)
+            return _pixels(image, size, square)
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise PhotoError(_name(photo), _reason(error)) from error
 
 
 def load_batches(
-    photos: Iterable[P], size: int, batch_size: int
+    photos: Iterable[P], load: Callable[[P], np.ndarray], batch_size: int
 ) -> Iterator[list[tuple[P, np.ndarray | PhotoError]]]:
     """Batches in order. Threads decode the next ones while the caller works on this one."""
 
     def attempt(photo: P) -> tuple[P, np.ndarray | PhotoError]:
         try:
-            return photo, load_photo(photo, size)
+            return photo, load(photo)
         except PhotoError as error:
             # A copy, since the traceback would keep the half-decoded picture in memory.
             return photo, PhotoError(*error.args)
@@ -121,7 +126,7 @@ def load_batches(
             yield batch
 
 
-def _pixels(image: Image.Image, size: int) -> np.ndarray:
+def _pixels(image: Image.Image, size: int, square: bool) -> np.ndarray:
     _check_size(image)
     profile = image.info.get("icc_profile")
     image.load()  # a TIFF turns itself upright here, and drops its tag
@@ -133,12 +138,21 @@ def _pixels(image: Image.Image, size: int) -> np.ndarray:
         image = Image.alpha_composite(white, image.convert("RGBA"))
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
-    image = image.resize((size, size), Image.Resampling.BICUBIC)
+    image = image.resize(_target(image, size, square), Image.Resampling.BICUBIC)
     if turn is not None:
         image = image.transpose(turn)
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     return np.array(image.convert("RGB"))
+
+
+def _target(image: Image.Image, size: int, square: bool) -> tuple[int, int]:
+    if square:
+        return size, size
+    shortest = min(image.size)
+    factor = max(1, shortest // (2 * size))
+    width, height = (min(side, _MAX_ASPECT_RATIO * shortest) // factor for side in image.size)
+    return width, height
 
 
 def _check_size(image: Image.Image) -> None:

@@ -69,7 +69,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
         metrics = {k: float(v) for k, v in super().step().items() if "/" in k and math.isfinite(v)}
         record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **metrics}
         if self.context.schedule.has_discriminator(stage):
-            record |= validate_discriminator(self.workers, data)
+            record |= validate_discriminator(self.workers, self.context)
             discriminator = self.workers.call_discriminator("export")
         captions: list[str] = []
         if stage != Stage.PRETRAIN_D:

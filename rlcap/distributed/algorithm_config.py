@@ -36,7 +36,8 @@ class CaptionGANConfig(AlgorithmConfig):
         return GeneratorLearner
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(GeneratorModule, model_config={"context": self.context})
+        options = {"context": self.context, "device": "cuda" if self.plan.learner.gpus else "cpu"}
+        return RLModuleSpec(GeneratorModule, model_config=options)
 
 
 def algorithm_options(

@@ -13,7 +13,8 @@ from rlcap.distributed.failures import translated_errors
 from rlcap.distributed.resources import actor_device, cluster_nodes
 from rlcap.distributed.startup import ray_session
 from rlcap.models.batch_encoding import BATCH_SIZE, Encoded, encode_batch
-from rlcap.models.encoder import Encoder
+from rlcap.models.encoder import Encoder, load_encoder
+from rlcap.models.encoder_names import short_name
 from rlcap.runtime.console import say
 from rlcap.runtime.devices import configure_process
 
@@ -37,7 +38,7 @@ def encode_on_cluster(
         separate = {"env_vars": {"RLCAP_ENCODING": "1"}}
         task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, runtime_env=separate)(_encode)
         kind, size = ("GPUs", BATCH_SIZE["cuda"]) if gpus else ("workers", BATCH_SIZE["cpu"])
-        say(f"Encoding {len(paths):,} photos with {name} on up to {workers} {kind}")
+        say(f"Encoding {len(paths):,} photos with {short_name(name)} on up to {workers} {kind}")
         pending = deque[ray.ObjectRef]()
         for start in range(0, len(paths), size):
             files = [path.read_bytes() for path in paths[start : start + size]]
@@ -50,10 +51,10 @@ def encode_on_cluster(
 def _encode(name: str, files: list[bytes], threads: int) -> Encoded:
     configure_process(threads)
     encoder = _encoder(name)
-    [batch] = load_batches(map(io.BytesIO, files), encoder.size, len(files))
+    [batch] = load_batches(map(io.BytesIO, files), encoder.load, len(files))
     return encode_batch(encoder, [outcome for _, outcome in batch])
 
 
 @cache
 def _encoder(name: str) -> Encoder:
-    return Encoder(name, actor_device())
+    return load_encoder(name, actor_device())

@@ -25,8 +25,7 @@ def translated_errors() -> Iterator[None]:
         if isinstance(cause, exceptions.OutOfMemoryError) or is_out_of_memory(cause):
             raise UserError(
                 "Out of memory. The last whole epoch is saved. Repeat the command with more free "
-                "memory, fewer actors or a lower search.concurrent, or start a run with a lower "
-                "batch_size."
+                "memory, fewer actors, or a lower resources.micro_batch or search.concurrent."
             ) from error
         if isinstance(cause, exceptions.RayActorError | exceptions.ObjectLostError):
             raise WorkerLost from error

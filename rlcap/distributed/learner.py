@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import ray
+import torch
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
@@ -21,7 +22,8 @@ from rlcap.training.prefetch import Arrays
 
 class GeneratorModule(TorchRLModule):
     def setup(self) -> None:
-        self.generator = self.model_config["context"].networks.new_generator()
+        context, device = self.model_config["context"], self.model_config["device"]
+        self.generator = context.networks.new_generator(torch.device(device))
 
 
 class GeneratorLearner(TorchLearner):

@@ -14,7 +14,6 @@ from rlcap.distributed import ray_internals
 from rlcap.runtime.errors import UserError
 
 _MAX_DEFAULT_CPUS = 16  # matrices this small gain nothing from more threads
-_TRIAL_MEMORY = 3e9  # bytes, for its three processes with torch in each
 
 
 class Bundle(NamedTuple):
@@ -98,13 +97,18 @@ def launchable_nodes() -> list[dict[str, float]]:
     return [head.get("resources", {}), *workers[: launcher["max_workers"]]]
 
 
-def plan_resources(request: Resources, nodes: Sequence[Node], trials: int = 1) -> ResourcePlan:
-    """Divides a request among a run's actors, or says what `nodes` lack for it."""
+def plan_resources(
+    request: Resources, nodes: Sequence[Node], trials: int = 1, memory: float = 0
+) -> ResourcePlan:
+    """Divides a request among a run's actors, or says what `nodes` lack for it.
+
+    `trials` may run at once, and each needs `memory` bytes.
+    """
     total = Node(sum(node.cpus for node in nodes), sum(node.gpus for node in nodes))
     gpus = min(1, total.gpus) if request.gpus is None else request.gpus
     if gpus > total.gpus:
         raise _missing(f"{gpus:g} GPUs (resources.gpus), but Ray can have {total.gpus:g}")
-    cpus = request.cpus or _fair_cpus(nodes, gpus, trials)
+    cpus = request.cpus or _fair_cpus(nodes, gpus, trials, memory)
     if cpus > total.cpus:
         raise _missing(f"{cpus} CPUs (resources.cpus), but Ray can have {total.cpus:g}")
 
@@ -143,7 +147,7 @@ def actor_device() -> torch.device:
     return torch.device("cuda" if ray.get_gpu_ids() else "cpu")
 
 
-def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int) -> int:
+def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int, memory: float) -> int:
     """An equal part of the CPUs for each concurrent trial, up to one node's CPUs."""
     usable = [node for node in nodes if node.cpus and (node.gpus or not gpus)]
     if not usable:
@@ -151,7 +155,7 @@ def _fair_cpus(nodes: Sequence[Node], gpus: float, trials: int) -> int:
     at_once = min(trials, sum(node.gpus for node in nodes) // gpus) if gpus else trials
     equal = sum(node.cpus for node in usable) // at_once
     # Enough CPUs that Ray starts no more trials on a node than its memory holds.
-    for_memory = max(math.ceil(node.cpus * _TRIAL_MEMORY / node.memory) for node in usable)
+    for_memory = max(math.ceil(node.cpus * memory / node.memory) for node in usable)
     return int(min(max(1, equal, for_memory), max(node.cpus for node in usable), _MAX_DEFAULT_CPUS))
 
 

@@ -7,7 +7,6 @@ from rlcap.data.vocabulary import END
 from rlcap.generators.interface import Generator, Step
 from rlcap.generators.sampling import LogitsProcessor
 from rlcap.generators.softmax import top_tokens
-from rlcap.runtime.devices import has_fixed_shapes
 
 
 @torch.no_grad()
@@ -18,6 +17,7 @@ def beam_search(
     processor: LogitsProcessor,
     keep: int = 1,
     bonus: float = 0,
+    max_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The `keep` best captions of each image [B, keep, T] and their scores [B, keep], best first.
 
@@ -26,7 +26,7 @@ def beam_search(
     scores below `keep` finished captions. If fewer than `keep` captions finish, the rest of the
     result holds the best unfinished one, with a score of -inf.
     """
-    (logits, cache), length = prefilled, generator.max_length
+    (logits, cache), length = prefilled, max_length or generator.max_length
     count, device = len(logits), logits.device
     best = torch.full((count, keep, length), END, device=device)
     best_scores = torch.full((count, keep), -torch.inf, device=device)
@@ -59,7 +59,7 @@ def beam_search(
         best = torch.cat([best, extended], dim=1)[images, winners]
 
         live = (~ended & (top_scores > best_scores[:, -1:])).flatten()
-        slots = all_slots if has_fixed_shapes(device) else live.nonzero()[:, 0]
+        slots = all_slots if generator.fixed_shapes else live.nonzero()[:, 0]
         if not len(slots) or position + 1 == length:
             break
         scores = top_scores.flatten().where(live, -torch.inf)[slots]

@@ -13,7 +13,7 @@ from rlcap.generators.consensus import agreement
 from rlcap.generators.interface import Generator, Step
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.sampling import generate, truncate
-from rlcap.generators.words import as_distinct_words, as_words
+from rlcap.generators.words import as_distinct_words, as_words, writes_words
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
 from rlcap.runtime.cuda_graphs import CudaGraphed
@@ -24,6 +24,7 @@ _CONSENSUS_CANDIDATES, _CONSENSUS_SAMPLES = 10, 48
 _CONSENSUS_TEMPERATURE = 1.2  # above 1, since policy gradient makes G overconfident
 _RERANKING_WEIGHT = 0.07  # of a candidate's log-probability and of D's logit, beside its agreement
 _SAMPLES_PER_CAPTION = 4  # how many are drawn for each distinct caption that is asked for
+_MAX_TOKENS_PER_WORD, _MAX_TOKENS = 4, 1024  # when `max_length` raises G's own limit
 
 
 class Decoder:
@@ -39,10 +40,13 @@ class Decoder:
         vocabulary: Vocabulary,
         options: DecodingOptions,
     ) -> None:
-        if options.min_length >= generator.max_length:
+        tokens_per_word = 1 if writes_words(generator.tokenizer) else _MAX_TOKENS_PER_WORD
+        asked = min(tokens_per_word * (options.max_length or 0) + 1, _MAX_TOKENS)
+        self._length = max(generator.max_length, asked)
+        if options.min_length >= self._length:
             raise UserError(
-                f"The model's captions end within {generator.max_length - 1} words. "
-                "Lower min_length."
+                f"The model's captions end within {self._length - 1} words. "
+                "Lower min_length, or set max_length above it."
             )
         self._generator, self._discriminator, self._options = generator, discriminator, options
         self._vocabulary = vocabulary
@@ -105,7 +109,7 @@ class Decoder:
             return self._limit_length(log_probs, written)
 
         beam = max(self._options.beam, keep)
-        return beam_search(self._generator, prefilled, beam, processor, keep, bonus)
+        return beam_search(self._generator, prefilled, beam, processor, keep, bonus, self._length)
 
     def _sample(self, prefilled: Step, numbers: Tensor) -> tuple[Tensor, Tensor]:
         options = self._options
@@ -117,7 +121,9 @@ class Decoder:
             logits = self._limit_length(logits.float(), written) / options.temperature
             return truncate(logits, options.top_k, options.top_p)
 
-        episodes = generate(self._generator, prefilled, keys, processor=processor)
+        episodes = generate(
+            self._generator, prefilled, keys, processor=processor, max_length=self._length
+        )
         return episodes.tokens.unflatten(0, keys.shape), torch.zeros(keys.shape)
 
     def _consensus_samples(self, prefilled: Step) -> Tensor:
@@ -128,7 +134,9 @@ class Decoder:
         def processor(logits: Tensor, written: Tensor) -> Tensor:
             return logits.div_(_CONSENSUS_TEMPERATURE)
 
-        episodes = generate(self._generator, prefilled, keys, processor=processor)
+        episodes = generate(
+            self._generator, prefilled, keys, processor=processor, max_length=self._length
+        )
         return episodes.tokens.unflatten(0, keys.shape)
 
     def _consensus_scores(
@@ -158,4 +166,8 @@ class Decoder:
 
     @cached_property
     def _word_starts(self) -> Tensor:
-        return torch.tensor(self._generator.tokenizer.word_starts(), device=self._generator.device)
+        """In a script without spaces, every token counts as a word."""
+        starts = self._generator.tokenizer.word_starts()
+        if self._vocabulary.unit == "character":
+            starts = [token != END for token in range(len(starts))]
+        return torch.tensor(starts, device=self._generator.device)

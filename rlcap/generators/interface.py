@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcap.models.features import Features
-from rlcap.runtime.devices import copy_weights
+from rlcap.runtime.devices import copy_weights, has_fixed_shapes
 
 
 class Tokenizer(Protocol):
@@ -89,6 +89,22 @@ class Generator(nn.Module, ABC):
     @abstractmethod
     def rows_at_once(self) -> int:
         """How many captions to write in one batch, which bounds the memory that it takes."""
+
+    def fit_inputs(self, moments: Mapping[str, list[float]]) -> None:
+        """Gives a new generator the dataset's feature statistics, if it has a use for them."""
+
+    def inherit(self, weights: Mapping[str, Tensor]) -> None:
+        """Starts from the saved weights of a generator of the same kind and sizes."""
+        self.load_weights(weights)
+
+    def images_per_backward(self, captions: Tensor) -> int:
+        """How many images of a training batch [B, K, T] fit in memory at once."""
+        return len(captions)
+
+    @property
+    def fixed_shapes(self) -> bool:
+        """Whether decoding keeps finished rows as padding, so that it can be a CUDA graph."""
+        return self.supports_cuda_graphs and has_fixed_shapes(self.device)
 
     @property
     def device(self) -> torch.device:

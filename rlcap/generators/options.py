@@ -19,7 +19,7 @@ class DecodingOptions:
     """Added to a caption's log-probability for each token, in beam search and consensus."""
     min_length: int = 1
     max_length: int | None = None
-    """In words. G's own limit also applies."""
+    """In words. It may be above the limit that G was trained with."""
     temperature: float = 1
     top_k: int | None = None
     top_p: float = 1

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from rlcap.generators.interface import Generator, Step
 from rlcap.generators.softmax import sample_tokens, uniform_pairs
-from rlcap.runtime.devices import has_fixed_shapes
 from rlcap.runtime.rng import fold_in
 from rlcap_envs import CaptionEpisodes, Reward
 
@@ -33,17 +32,18 @@ def generate(
     reward: Reward = no_reward,
     prefixes: Tensor | None = None,
     processor: LogitsProcessor | None = None,
+    max_length: int | None = None,
 ) -> CaptionEpisodes:
     """Samples K episodes for each prefilled image. `keys` [B, K] seed them.
 
     An episode is forced to follow its row of `prefixes` [B * K, T] wherever that is not `FREE`.
 
-    On a CPU, episodes with the same image and the same tokens so far share one row of G's batch,
-    and an episode leaves the batch when it ends.
+    Unless shapes are fixed, episodes with the same image and tokens so far share one row of G's
+    batch, and an episode leaves the batch when it ends.
     """
-    (count, samples), fixed = keys.shape, has_fixed_shapes(keys.device)
+    (count, samples), fixed = keys.shape, generator.fixed_shapes
     running = torch.arange(count * samples, device=keys.device)
-    episodes = CaptionEpisodes(running // samples, reward, generator.max_length)
+    episodes = CaptionEpisodes(running // samples, reward, max_length or generator.max_length)
     positions = torch.arange(episodes.max_length, device=keys.device)
     all_uniforms = uniform_pairs(fold_in(keys.flatten(), positions[:, None]))  # [T, B * K, 2]
     rows = episodes.images  # each running episode's row in G's batch

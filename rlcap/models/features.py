@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlcap.runtime.errors import UserError
+
 _MAX_GPU_SHARE = 0.25  # of its free memory, since other actors and trials use the card too
 
 
@@ -41,3 +43,11 @@ class StoredFeatures:
         if self.device.type != "cuda" or size > _MAX_GPU_SHARE * torch.cuda.mem_get_info()[0]:
             return None
         return Features(*(torch.tensor(part, device=self.device) for part in self._arrays))
+
+
+def as_float16(features: Features, encoder: str) -> Features:
+    """The features as a dataset stores them."""
+    halved = Features(*(part.half().contiguous() for part in features))
+    if not all(part.isfinite().all() for part in halved):
+        raise UserError(f"{encoder}'s features overflow 16 bits. Choose another encoder.")
+    return halved

@@ -1,5 +1,6 @@
 """Layers that G and D share."""
 
+from collections.abc import Mapping
 from functools import cache
 
 import torch
@@ -68,9 +69,10 @@ class FeatureProjection(nn.Linear):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
 
-    def fit(self, mean: list[float], scale: list[float]) -> None:
-        self.mean.copy_(torch.tensor(mean))
-        self.scale.copy_(torch.tensor(scale))
+    def fit(self, moments: Mapping[str, list[float]], name: str) -> None:
+        """Takes a dataset's moments of its `vector` or `grid` features."""
+        self.mean.copy_(torch.tensor(moments[f"{name}_mean"]))
+        self.scale.copy_(torch.tensor(moments[f"{name}_scale"]))
 
     def forward(self, features: Tensor, keys: Tensor | None = None) -> Tensor:
         standard = ((features - self.mean) / self.scale).to(self.weight.dtype)

@@ -41,6 +41,8 @@ class Corpus:
     ) -> None:
         lengths = np.diff(caption_offsets)
         self.truncated = int((lengths > max_length).sum())
+        self.mean_length = float(np.minimum(lengths + 1, max_length).mean())
+        self.captions_per_image = float(np.diff(image_offsets).mean())
         captions = np.full((len(lengths), max_length), END, np.int32)
         rows, positions = np.nonzero(np.arange(max_length) < lengths[:, None])
         ids = tokens[caption_offsets[rows] + positions]

@@ -8,7 +8,6 @@ from rlcap.generators.sampling import FREE, generate, greedy
 from rlcap.models.features import Features
 from rlcap.models.tokens import token_mask
 from rlcap.runtime.cuda_graphs import CudaGraphed
-from rlcap.runtime.devices import has_fixed_shapes
 from rlcap.runtime.rng import fold_in
 from rlcap_envs import CaptionEpisodes, Reward
 
@@ -70,7 +69,7 @@ class Rollouts:
         forced = torch.arange(length, device=device) < lengths[:, None]
         # The caption's own tokens used its key with the numbers below `length`.
         numbers = length + shortest * completions + torch.arange(len(lengths), device=device)
-        sharing = 1 if has_fixed_shapes(device) else _COMPLETIONS_PER_ROW
+        sharing = 1 if self._generator.fixed_shapes else _COMPLETIONS_PER_ROW
         chunk_size, values = max(1, sharing * self._generator.rows_at_once() // len(lengths)), []
         for rows in torch.arange(len(captions), device=device).split(chunk_size):
             episodes = generate(

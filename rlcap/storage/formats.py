@@ -21,7 +21,7 @@ class Format:
 
 
 DATASET = Format("dataset", 1)
-RUN = Format("run", 2, upgrade_run)
-MODEL = Format("model", 2, upgrade_model)
+RUN = Format("run", 3, upgrade_run)
+MODEL = Format("model", 3, upgrade_model)
 EXPERIMENT = Format("experiment", 1)
 CACHE = Format("cache", 1)

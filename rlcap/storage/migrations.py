@@ -19,15 +19,24 @@ _RUN_SETTINGS_IN_1 = {
 
 def upgrade_run(manifest: Fields) -> Fields:
     """For `run.json`. It has no `command` if the run was stopped before it started."""
-    if manifest["format_version"] == 1 and "command" in manifest:
+    if "command" not in manifest:
+        return manifest
+    if manifest["format_version"] == 1:
         manifest = _RUN_SETTINGS_IN_1 | manifest
+    if manifest["format_version"] <= 2:
+        manifest = {"generator.kind": "lstm"} | manifest
     return manifest
 
 
 def upgrade_model(manifest: Fields) -> Fields:
-    """For `model.json`. A model of version 1 has no D, and decodes by beam search."""
+    """For `model.json`. Version 1 has no D. Versions 1 and 2 are LSTMs, with no checksums."""
     if manifest["format_version"] == 1:
         manifest = manifest | {"discriminator": None, "decoding": {"beam": manifest["beam"]}}
+    if manifest["format_version"] <= 2:
+        manifest = manifest | {
+            "generator": {"kind": "lstm"} | manifest["generator"],
+            "checksums": {},
+        }
     return manifest
 
 

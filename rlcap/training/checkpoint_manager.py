@@ -113,7 +113,7 @@ class CheckpointManager:
 
     def _model(self, best: dict[str, Any]) -> SavedModel:
         context, networks, discriminator = self._context, self._context.networks, None
-        if "discriminator" in best and context.decoding.method == "consensus":
+        if "discriminator" in best:
             weights = best["discriminator"].numpy().tobytes()
             discriminator = SavedNetwork(weights, networks.discriminator_architecture)
         # A model may be shared, so it names none of the user's folders.

@@ -43,7 +43,7 @@ class RunContext:
                 f"{learners} learners cannot divide batches of {smallest} photos. "
                 "Lower resources.learners, or raise batch_size."
             )
-        _ = self.networks
+        self.networks.check()
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,13 +13,17 @@ from rlcap.runtime.errors import UserError
 from rlcap.training.batches import Batches
 
 _EXAMPLES = 12
+_LSTM_MIN_BATCHES, _VLM_MIN_BATCHES = 40, 75  # in an epoch, by default
 
 
 class RunData:
     def __init__(self, config: Config) -> None:
         assert config.data.path, "the dataset is prepared before training starts"
         self._config, self.dataset = config, Dataset(config.data.path)
-        self.batch_size = config.batch_size or min(32, max(4, self.dataset.training_size // 40))
+        batches = _VLM_MIN_BATCHES if config.generator.kind == "vlm" else _LSTM_MIN_BATCHES
+        self.batch_size = config.batch_size or min(
+            32, max(4, self.dataset.training_size // batches)
+        )
         self.batches_per_pass = self.batches("likelihood").per_pass
 
     def batches(self, stage: str) -> Batches:

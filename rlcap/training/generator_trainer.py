@@ -22,6 +22,7 @@ class GeneratorTrainer:
     """Validation and saved models use `ema`, which averages over about `ema_horizon` updates.
 
     The EMA replaces learning-rate decay, which would make each epoch depend on how many follow it.
+    Gradients are accumulated over parts of a batch with at most `micro_batch` images.
     """
 
     def __init__(
@@ -31,7 +32,9 @@ class GeneratorTrainer:
         ema_horizon: int,
         learning_rate: float,
         weight_decay: float,
+        micro_batch: int | None = None,
     ) -> None:
+        self.micro_batch = micro_batch
         self.generator, self.dtype, self._ema_horizon = generator, dtype, ema_horizon
         self.weights = generator.trainable()
         self.ema = {name: each.detach().clone() for name, each in self.weights.items()}
@@ -61,10 +64,22 @@ class GeneratorTrainer:
         `keys` [B] seed dropout. `repeat` marks one of PPO's later passes over the last batch.
         `all_reduce` sums a tensor in place over the learners that share a batch.
         """
-        inputs = (part.to(self._buffer.device, non_blocking=True) for part in (keys, *batch))
-        log_probs = self._backward(*features, *inputs, *(self._old_log_probs if repeat else ()))
+        size = self.micro_batch or self.generator.images_per_backward(batch.captions)
+        inputs = [
+            *features,
+            *(x.to(self._buffer.device, non_blocking=True) for x in (keys, *batch)),
+        ]
+        inputs += self._old_log_probs if repeat else []
+        self._buffer.zero_()
+        log_probs = []
+        for part in zip(
+            *(x.tensor_split(math.ceil(len(keys) / size)) for x in inputs), strict=True
+        ):
+            gradient_and_loss, part_log_probs = self._backward(*part)
+            self._buffer += gradient_and_loss
+            log_probs.append(part_log_probs.clone())  # the next replay of a graph overwrites it
         if not repeat:
-            self._old_log_probs = [log_probs]
+            self._old_log_probs = [torch.cat(log_probs)]
         if all_reduce:
             all_reduce(self._buffer)
         return self._optimizer_step()
@@ -78,14 +93,13 @@ class GeneratorTrainer:
         nll_weights: Tensor,
         advantages: Tensor,
         old_log_probs: Tensor | None = None,
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         with mixed_precision(captions.device, self.dtype):
             log_probs = self.generator.log_probs(Features(vectors, grids), captions, keys)
         batch = TrainBatch(captions, nll_weights, advantages)
         loss = generator_loss(batch, log_probs, old_log_probs)
         parts = *torch.autograd.grad(loss, self._parameters), loss.detach()
-        torch.cat([part.flatten() for part in parts], out=self._buffer)
-        return log_probs.policy.detach()
+        return torch.cat([part.flatten() for part in parts]), log_probs.policy.detach()
 
     @torch.no_grad()
     def _optimizer_step(self) -> Tensor:

@@ -28,7 +28,6 @@ class Shard(NamedTuple):
 
 class GeneratorWorker:
     def __init__(self, context: RunContext, generator: Generator) -> None:
-        """`generator` is on its device already."""
         self._context, data, self.shard = context, context.data, Shard()
         self._features = data.features(generator.device)
         self._batches = {stage: data.batches(stage) for stage in ("likelihood", "policy")}
@@ -37,6 +36,7 @@ class GeneratorWorker:
             compute_dtype(generator.device, context.config.precision),
             _EMA_PASSES * data.batches_per_pass,
             *optimizer_settings(context, "pretraining"),
+            context.config.resources.micro_batch,
         )
 
     def update(self, step: int, rollouts: Arrays | None = None) -> Tensor:

@@ -1,21 +1,31 @@
 """Builds a run's G and D. Every process builds them from the config, with the same weights."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import cached_property
 
+import numpy as np
 import torch
 
-from rlcap.config.settings import Config
+from rlcap.config.settings import MAX_LENGTH, Config
 from rlcap.data.store import Dataset
-from rlcap.data.vocabulary import SPECIAL_WORDS
+from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary
+from rlcap.generators.building import Architecture, base_of, build_generator, build_tokenizer
 from rlcap.generators.interface import Generator, Tokenizer
-from rlcap.generators.lstm.generator import LSTMGenerator
 from rlcap.generators.saved import SavedModel
+from rlcap.generators.vlm.architecture import vlm_architecture
 from rlcap.models.discriminator import Discriminator
+from rlcap.models.encoder_names import BaseModelId, is_vlm, short_name
+from rlcap.models.vlm.files import base_folder
+from rlcap.runtime.devices import compute_dtype
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.rng import make_key
 from rlcap.storage.folder import Folder
 
+LSTM_SIZES = {"embedding", "hidden", "layers", "attention_heads"}
+
 _DISCRIMINATOR_SIZES = {"embedding", "filters", "dropout", "sees_image"}
+_SHORTEST_LIMIT = 20
+_OUTLIER_FACTOR = 3  # a caption this many times the 99th percentile does not set the length limit
 
 
 class Networks:
@@ -23,54 +33,107 @@ class Networks:
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         self._config, self._dataset = config, dataset
-        self.vocabulary = dataset.vocabulary(config.min_count)
-        self.generator_architecture: dict[str, Any] = {
-            "vector_size": dataset.vectors.shape[1],
-            "grid_shape": dataset.grids.shape[1:],
-            **config.generator.model_dump(),
-        }
-        self.discriminator_architecture: dict[str, Any] = {
+        self.pretrained = config.generator.kind == "vlm"
+        if self.pretrained and not is_vlm(dataset.encoder):
+            raise UserError(
+                f"The pre-trained generator needs a vision-language model's image tokens, but "
+                f"{dataset.folder} has the features of {short_name(dataset.encoder)}. Prepare "
+                "the data with --encoder smolvlm, or set generator.kind=lstm."
+            )
+        self.parent = SavedModel.load(Folder.at(config.start_from)) if config.start_from else None
+        if self.parent:
+            self._check_parent(self.parent)
+        self.vocabulary = self._choose_vocabulary()
+        self.discriminator_architecture: Architecture = {
             "vector_size": dataset.vectors.shape[1],
             **config.discriminator.model_dump(include=_DISCRIMINATOR_SIZES),
         }
-        self.parent = SavedModel.load(Folder.at(config.start_from)) if config.start_from else None
-        if self.parent:
-            self._inherit(self.parent)
-        if len(self.vocabulary) == len(SPECIAL_WORDS):
-            raise UserError(f"No training word occurs {config.min_count} times. Lower min_count.")
-        self.tokenizer: Tokenizer = self.vocabulary
-        self.max_length: int = self.generator_architecture["max_length"]
 
-    def _inherit(self, parent: SavedModel) -> None:
-        """G keeps the parent's sizes, and its words keep their ids."""
-        dataset = self._dataset
+    def check(self) -> None:
+        """Raises a `UserError` now if the base model or the prompt cannot be used."""
+        if base := base_of(architecture := self.generator_architecture):
+            from rlcap.models.vlm.inputs import load_inputs  # slow to import
+
+            base_folder(base)
+            load_inputs(base).for_photo(architecture["prompt"])
+
+    def _check_parent(self, parent: SavedModel) -> None:
+        dataset, name = self._dataset, self._config.start_from
         parent.check_encoder(dataset.encoder, dataset.folder)
-        if parent.vocabulary.unit != dataset.unit:
+        if ((kind := parent.generator.architecture["kind"]) == "vlm") != self.pretrained:
+            raise UserError(f"The model in {name} is of another kind. Set generator.kind={kind}.")
+        if not self.pretrained and parent.vocabulary.unit != dataset.unit:
             raise UserError(
-                f"The model in {self._config.start_from} writes by the {parent.vocabulary.unit}. "
+                f"The model in {name} writes by the {parent.vocabulary.unit}. "
                 f"Prepare {dataset.folder} with --unit {parent.vocabulary.unit}."
             )
-        self.vocabulary = parent.vocabulary.extended(self.vocabulary.words)
-        free = {name: self.generator_architecture[name] for name in ("dropout", "max_length")}
-        self.generator_architecture = parent.generator.architecture | free
 
-    def new_generator(self) -> Generator:
+    def _choose_vocabulary(self) -> Vocabulary:
+        min_count = self._config.min_count
+        vocabulary = self._dataset.vocabulary(min_count)
+        if self.pretrained:
+            # This G can write any word. If no human caption had an unknown one, D would take every
+            # new word as a sign of G.
+            repeated = self._dataset.vocabulary(min_count or 2)
+            return min(vocabulary, repeated, key=len)
+        if self.parent:  # its words keep their ids
+            vocabulary = self.parent.vocabulary.extended(vocabulary.words)
+        if len(vocabulary) == len(SPECIAL_WORDS):
+            raise UserError(f"No training word occurs {min_count} times. Lower min_count.")
+        return vocabulary
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return build_tokenizer(self._architecture(max_length=0), self.vocabulary)
+
+    @cached_property
+    def max_length(self) -> int:
+        """The most tokens in a caption. By default, enough for the training captions."""
+        if given := self._config.generator.max_length:
+            return given
+        lengths: Sequence[int] | np.ndarray = np.diff(self._dataset.training_tokens()[1])
+        if self.pretrained:
+            lengths = list(map(len, self.tokenizer.encode(self._dataset.training_captions())))
+        longest = min(np.max(lengths), _OUTLIER_FACTOR * np.percentile(lengths, 99))
+        inherited = self.parent.generator.architecture["max_length"] if self.parent else 0
+        return min(max(int(longest) + 1, _SHORTEST_LIMIT, inherited), MAX_LENGTH)
+
+    @cached_property
+    def generator_architecture(self) -> Architecture:
+        return self._architecture(self.max_length)
+
+    def _architecture(self, max_length: int) -> Architecture:
+        """With `start_from`, G keeps the parent's sizes and, by default, its prompt."""
+        settings, dataset = self._config.generator, self._dataset
+        inherited = self.parent.generator.architecture if self.parent else {}
+        if self.pretrained:
+            prompt = inherited.get("prompt") if settings.prompt is None else settings.prompt
+            rank = inherited.get("rank", settings.rank)
+            return vlm_architecture(BaseModelId.parse(dataset.encoder), prompt, rank, max_length)
+        return {
+            "kind": "lstm",
+            "vector_size": dataset.vectors.shape[1],
+            "grid_shape": dataset.grids.shape[1:],
+            **settings.model_dump(include=LSTM_SIZES),
+            **inherited,
+            "dropout": settings.dropout,
+            "max_length": max_length,
+        }
+
+    def new_generator(self, device: torch.device) -> Generator:
+        architecture = self.generator_architecture
+        dtype, shared = compute_dtype(device, self._config.precision), device.type == "cpu"
         torch.manual_seed(make_key(self._config.seed, "generator"))
-        generator = LSTMGenerator(self.vocabulary, **self.generator_architecture)
+        generator = build_generator(architecture, self.vocabulary, dtype, shared)
         if self.parent:
-            generator.inherit(self.parent.build_generator())
-            return generator
-        generator.image.fit(*self._moments("vector"))
-        if generator.attention:
-            generator.attention.cell.fit(*self._moments("grid"))
-        return generator
+            generator.inherit(self.parent.generator_weights())
+        else:
+            generator.fit_inputs(self._dataset.moments)
+        return generator.to(device)
 
     def new_discriminator(self) -> Discriminator:
         torch.manual_seed(make_key(self._config.seed, "discriminator"))
         discriminator = Discriminator(len(self.vocabulary), **self.discriminator_architecture)
         if discriminator.sees_image:
-            discriminator.image_match.fit(*self._moments("vector"))
+            discriminator.image_match.fit(self._dataset.moments, "vector")
         return discriminator
-
-    def _moments(self, name: str) -> tuple[list[float], list[float]]:
-        return self._dataset.moments[f"{name}_mean"], self._dataset.moments[f"{name}_scale"]

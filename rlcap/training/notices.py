@@ -1,38 +1,66 @@
 """What a user should know before a run starts, and before trusting its figures."""
 
-from rlcap.data.vocabulary import SPECIAL_WORDS
-from rlcap.training.context import RunContext
+from collections.abc import Iterator
 
-_FEW_TRAINING_PHOTOS = 1000
+from rlcap.data.vocabulary import SPECIAL_WORDS
+from rlcap.models.encoder_names import DEFAULT_ENCODER, DEFAULT_LSTM_ENCODER, short_name
+from rlcap.runtime.console import describe_duration
+from rlcap.training.context import RunContext
+from rlcap.training.forecast import cpu_seconds
+
+_FEW_TRAINING_PHOTOS = 1000  # for an LSTM
+_MANY_TRAINING_PHOTOS = 5000  # with which an LSTM is useful
 _FEW_VALIDATION_PHOTOS = 100
 
 
-def notices(context: RunContext) -> list[str]:
-    data, networks = context.data, context.networks
-    photos, validated = data.dataset.training_size, len(data.validation_rows)
-    lines = [
-        f"Training on {photos:,} photos in batches of {data.batch_size}, with "
-        f"{len(networks.vocabulary) - len(SPECIAL_WORDS):,} words."
-    ]
-    if networks.parent:
-        added = len(networks.vocabulary) - len(networks.parent.vocabulary)
-        lines.append(
-            f"The generator keeps the layers and widths of {context.config.start_from}, and gains "
-            f"{added:,} words."
-        )
+def notices(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
+    """`cpu_threads` is None if the run will not use this machine's CPU."""
+    networks = context.networks
+    yield from _pretrained(context, cpu_threads) if networks.pretrained else _lstm(context)
     if truncated := context.corpora.generator.truncated:
-        lines.append(
-            f"{truncated:,} training captions are cut to generator.max_length, "
-            f"{networks.max_length} tokens."
+        yield (
+            f"{truncated:,} training captions are cut to {networks.max_length} tokens. "
+            "Raise generator.max_length to keep more of them."
         )
-    if photos < _FEW_TRAINING_PHOTOS and not networks.parent:
-        lines.append(
-            "With so few photos, an LSTM learns how captions are worded but not what photos show. "
-            "Add photos, or set start_from to a model trained on more."
-        )
-    if validated < _FEW_VALIDATION_PHOTOS:
-        lines.append(
+    if (validated := len(context.data.validation_rows)) < _FEW_VALIDATION_PHOTOS:
+        yield (
             f"Scores on {validated} validation photos are mostly noise, and the best epoch's score "
             "is too high. `rlcap eval` gives a confidence interval on the test split."
         )
-    return lines
+
+
+def _pretrained(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
+    data = context.data
+    photos, origin = data.dataset.training_size, context.config.start_from
+    yield (
+        f"Training LoRA adapters of {short_name(data.dataset.encoder)} on {photos:,} photos in "
+        f"batches of {data.batch_size}" + (f", starting from those of {origin}." if origin else ".")
+    )
+    if cpu_threads:
+        duration = describe_duration(cpu_seconds(context, cpu_threads))
+        yield f"This schedule will take about {duration} on this machine's CPU."
+        if photos >= _MANY_TRAINING_PHOTOS:
+            yield (
+                "With so many photos and no GPU, the LSTM is the better choice unless you need the "
+                "best captions: it trains in a small part of that time. Set generator.kind=lstm, "
+                f"or prepare the data with --encoder {DEFAULT_LSTM_ENCODER}."
+            )
+
+
+def _lstm(context: RunContext) -> Iterator[str]:
+    data, networks = context.data, context.networks
+    yield (
+        f"Training an LSTM on {data.dataset.training_size:,} photos in batches of "
+        f"{data.batch_size}, with {len(networks.vocabulary) - len(SPECIAL_WORDS):,} words."
+    )
+    if networks.parent:
+        added = len(networks.vocabulary) - len(networks.parent.vocabulary)
+        yield (
+            f"It keeps the layers and widths of {context.config.start_from}, and gains "
+            f"{added:,} words."
+        )
+    elif data.dataset.training_size < _FEW_TRAINING_PHOTOS:
+        yield (
+            "With so few photos, an LSTM learns how captions are worded but not what photos show. "
+            f"Prepare the data with --encoder {DEFAULT_ENCODER}, and train with no config."
+        )

@@ -1,5 +1,6 @@
 """A rollout actor's work, without Ray: sampling and rewarding with frozen copies of G and D."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ class RolloutWorker:
     def __init__(self, context: RunContext, device: torch.device) -> None:
         dtype, networks = compute_dtype(device, context.config.precision), context.networks
         self._context, self._features = context, context.data.features(device)
-        self.generator = freeze(networks.new_generator(), device, dtype)
+        self.generator = freeze(networks.new_generator(device), device, dtype)
         self.discriminator = freeze(networks.new_discriminator(), device, dtype)
         self._sampler = RolloutSampler(self.generator)
         beam_search = replace(context.decoding, method="beam")
@@ -32,20 +33,18 @@ class RolloutWorker:
 
     def sample(self, images: np.ndarray, keys: np.ndarray) -> dict[str, np.ndarray]:
         """Samples captions, with their rewards and each token's advantage."""
-        policy = self._context.config.policy
-        rollouts = self._roll_out(images, keys, policy.samples, rewarded=True)
-        rewards = rollouts.rewards()
-        arrays = {
-            "captions": rollouts.captions,
-            "advantages": advantages(policy.estimator, rollouts, rewards, policy.completions),
-            "rewards": rewards,
-        }
-        return {name: values.cpu().numpy() for name, values in arrays.items()}
+        policy, parts = self._context.config.policy, []
+        for rollouts in self._roll_out(images, keys, policy.samples, rewarded=True):
+            rewards = rollouts.rewards()
+            credit = advantages(policy.estimator, rollouts, rewards, policy.completions)
+            parts.append([each.cpu().numpy() for each in (rollouts.captions, credit, rewards)])
+        arrays = map(np.concatenate, zip(*parts, strict=True))
+        return dict(zip(("captions", "advantages", "rewards"), arrays, strict=True))
 
     def negatives(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """One sampled caption for each image [B, T], in D's words."""
-        captions = self._roll_out(images, keys, 1, rewarded=False).captions[:, 0]
-        return self._as_words(captions).cpu().numpy()
+        parts = self._roll_out(images, keys, 1, rewarded=False)
+        return np.concatenate([self._as_words(each.captions[:, 0]).cpu().numpy() for each in parts])
 
     def caption(self, images: np.ndarray) -> list[str]:
         """Uses beam search, since consensus takes many times as long and needs a trained D."""
@@ -53,11 +52,15 @@ class RolloutWorker:
 
     def _roll_out(
         self, images: np.ndarray, keys: np.ndarray, samples: int, rewarded: bool
-    ) -> Rollouts:
-        features = self._features[torch.tensor(images)]
-        reward = self._reward(images, features.vectors) if rewarded else no_reward
-        image_keys = torch.tensor(keys, device=self._features.device)
-        return self._sampler.roll_out(features, reward, image_keys, samples)
+    ) -> Iterator[Rollouts]:
+        """In parts that fit in memory. Each is valid until the next is asked for."""
+        size = max(1, self.generator.rows_at_once() // samples)
+        for start in range(0, len(images), size):
+            rows, row_keys = images[start : start + size], keys[start : start + size]
+            features = self._features[torch.tensor(rows)]
+            reward = self._reward(rows, features.vectors) if rewarded else no_reward
+            image_keys = torch.tensor(row_keys, device=self._features.device)
+            yield self._sampler.roll_out(features, reward, image_keys, samples)
 
     def _reward(self, dataset_rows: np.ndarray, vectors: Tensor) -> Reward:
         weights, terms = self._context.config.reward, list[tuple[float, Reward]]()

@@ -19,7 +19,7 @@ from tests.data import samples
 from tests.data.samples import draw_photos, write, write_table
 
 ENCODER = "resnet18.a1_in1k"
-loaded_once = cache(encoder_module.Encoder)
+loaded_once = cache(encoder_module.load_encoder)
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def encoders(monkeypatch):
         names.append(name)
         return loaded_once(name, device)
 
-    monkeypatch.setattr(encoder_module, "Encoder", load)
+    monkeypatch.setattr(encoder_module, "load_encoder", load)
     return names
 
 
@@ -171,8 +171,9 @@ def test_a_subset_encodes_only_its_own_photos(run):
 
 def test_a_dataset_is_not_overwritten_by_another_encoder_or_other_photos(run, source, tmp_path):
     first = run()
-    with pytest.raises(UserError, match=f"Add --encoder {ENCODER}"):
-        prepare(source, first["path"])
+    with pytest.raises(UserError, match=f"prepared with {ENCODER}, not dinov2"):
+        prepare(source, first["path"], encoder="dinov2")
+    assert prepare(source, first["path"])["encoder"] == ENCODER
     draw_photos(tmp_path / "other", ["x.jpg"])
     other = write(tmp_path / "other/x.csv", "image,caption\nx.jpg,A dog")
     with pytest.raises(UserError, match="other photos"):

@@ -1,6 +1,7 @@
 import itertools
 import struct
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -137,7 +138,7 @@ def test_batches_keep_their_order_and_go_on_past_a_broken_photo(tmp_path):
         PICTURE,
         PICTURE,
     ]
-    batches = list(load_batches(photos, SIZE, 2))
+    batches = list(load_batches(photos, partial(load_photo, size=SIZE), 2))
     assert [[photo for photo, _ in batch] for batch in batches] == [
         photos[:2],
         photos[2:4],
@@ -150,7 +151,7 @@ def test_batches_keep_their_order_and_go_on_past_a_broken_photo(tmp_path):
 
 def test_batches_read_only_a_little_ahead():
     taken = itertools.count()
-    next(load_batches((PICTURE for _ in taken), SIZE, 4))
+    next(load_batches((PICTURE for _ in taken), partial(load_photo, size=SIZE), 4))
     assert next(taken) <= 12
 
 

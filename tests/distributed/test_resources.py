@@ -16,7 +16,9 @@ def test_a_run_takes_the_machine_and_a_search_divides_it():
 
 
 def test_a_search_starts_no_more_trials_than_memory_holds():
-    cpus, _ = reserved(plan_resources(Resources(), [Node(12, 0, memory=10e9)], trials=20))
+    cpus, _ = reserved(
+        plan_resources(Resources(), [Node(12, 0, memory=10e9)], trials=20, memory=3e9)
+    )
     assert 12 // cpus == 3
 
 

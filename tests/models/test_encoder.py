@@ -5,9 +5,9 @@ import timm
 import torch
 from huggingface_hub import constants, hf_hub_download
 
-from rlcap.models import encoder as encoder_module
-from rlcap.models.encoder import Encoder
+from rlcap.models import timm_encoder as encoder_module
 from rlcap.models.encoder_names import encoder_name
+from rlcap.models.timm_encoder import TimmEncoder
 from rlcap.runtime.errors import UserError
 
 NAME = "resnet18.a1_in1k"
@@ -28,7 +28,7 @@ def test_the_vector_is_timms_own_feature_of_the_picture():
     network = timm.create_model(NAME, pretrained=True, num_classes=0).eval()
     mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
     expected = network(((pixels(224) / 255 - mean) / std).permute(0, 3, 1, 2))
-    vectors, grids = Encoder(NAME, CPU)(pixels(224))
+    vectors, grids = TimmEncoder(NAME, CPU)(pixels(224))
     torch.testing.assert_close(vectors.float(), expected, atol=1e-2, rtol=1e-2)
     assert (grids.shape, grids.dtype) == ((2, 36, 512), torch.float16)
 
@@ -40,7 +40,7 @@ def test_the_vector_is_timms_own_feature_of_the_picture():
 def test_tokens_and_channels_last_maps_become_grids(monkeypatch, name, width, channels):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, **_: create(name, num_classes=0))
-    encoder = Encoder(name, CPU)
+    encoder = TimmEncoder(name, CPU)
     vectors, grids = encoder(pixels(encoder.size))
     assert (encoder.size, vectors.shape, grids.shape) == (224, (2, width), (2, 36, channels))
 
@@ -51,23 +51,23 @@ def test_weights_from_a_folder_and_from_the_cache_offline_are_the_same(tmp_path,
     for file in ("config.json", "model.safetensors"):
         shutil.copyfile(hf_hub_download(f"timm/{NAME}", file), folder / file)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    local, cached = Encoder(str(folder), CPU), Encoder(NAME, CPU)
+    local, cached = TimmEncoder(str(folder), CPU), TimmEncoder(NAME, CPU)
     torch.testing.assert_close(local(pixels(224)), cached(pixels(224)), atol=0, rtol=0)
     (folder / "model.safetensors").write_bytes(b"damaged")
     with pytest.raises(UserError, match="cannot be loaded"):
-        Encoder(str(folder), CPU)
+        TimmEncoder(str(folder), CPU)
 
 
 def test_weights_that_cannot_be_fetched_get_a_message(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(UserError, match=f"{NAME} are not cached.*HF_HUB_OFFLINE"):
-        Encoder(NAME, CPU)
+        TimmEncoder(NAME, CPU)
 
 
 def test_an_unknown_name_gets_suggestions():
     with pytest.raises(UserError, match=f"named 'resnet18.a1_in1'. Choose {NAME}"):
-        Encoder("resnet18.a1_in1", CPU)
+        TimmEncoder("resnet18.a1_in1", CPU)
 
 
 def test_spellings_of_one_encoder_have_one_name(tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ FIRST_CHANGED |= {"schedule.generator_pretrain_epochs": 2, "schedule.adversarial
 FIRST_CHANGED |= {"schedule.discriminator_pretrain_epochs": 3}
 OTHER_VALUES = {
     "precision": "float32",
+    "generator.kind": "auto",
+    "generator.prompt": "Describe it.",
     "discriminator.filters": {2: 8},
     "discriminator.max_accuracy": 0.9,
     "policy.estimator": "ppo",

@@ -1,5 +1,6 @@
 """The LSTM generator."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -78,13 +79,17 @@ class LSTMGenerator(Generator):
     def rows_at_once(self) -> int:
         return rows_at_once(self.device)
 
+    def fit_inputs(self, moments: Mapping[str, list[float]]) -> None:
+        self.image.fit(moments, "vector")
+        if self.attention:
+            self.attention.cell.fit(moments, "grid")
+
     @torch.no_grad()
-    def inherit(self, parent: Generator) -> None:
-        """Copies the weights of an LSTM whose vocabulary is a prefix of this one's."""
-        weights, inherited = self.state_dict(), parent.state_dict()
-        self.word_bias.fill_(inherited["word_bias"].min())  # new words start out as the rarest
-        for name, values in inherited.items():
-            weights[name][: len(values)] = values
+    def inherit(self, weights: Mapping[str, Tensor]) -> None:
+        """The parent's vocabulary may be shorter than this one, of which it is a prefix."""
+        self.word_bias.fill_(weights["word_bias"].min())  # new words start out as the rarest
+        for name, target in self.state_dict().items():
+            target[: len(weights[name])] = weights[name]
 
     def log_probs(
         self, features: Features, captions: Tensor, keys: Tensor | None = None

@@ -71,7 +71,7 @@ def test_a_generator_with_more_words_inherits_the_old_words_logits():
     child = LSTMGenerator(
         VOCABULARY.extended("abc"), VECTOR, GRID, max_length=LENGTH, dropout=0, **sizes
     )
-    child.inherit(parent)
+    child.inherit(parent.state_dict())
     ours, theirs = (plain_logits(each, features, 1, (2, 3)) for each in (child, parent))
     torch.testing.assert_close(ours[:WORDS], theirs)
 

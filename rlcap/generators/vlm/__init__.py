@@ -1,0 +1,1 @@
+"""A pre-trained generator: a vision-language model's language model, with LoRA adapters."""

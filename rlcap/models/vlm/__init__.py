@@ -1,0 +1,1 @@
+"""A Hugging Face vision-language model: its files, its prompt and its image encoder."""

@@ -1,0 +1,88 @@
+"""Loads a base model with transformers. No code or kernel from the hub is ever run."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+import transformers
+from filelock import FileLock
+from safetensors import SafetensorError
+
+from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.vlm.files import base_folder, weight_bytes
+from rlcap.runtime.errors import UserError
+
+_LOCAL_ONLY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+_MIN_SHARED_BYTES = 100_000_000  # a smaller model is not worth a converted copy on disk
+
+
+def load_config(base: BaseModelId) -> Any:
+    with _explained(base):
+        return transformers.AutoConfig.from_pretrained(base_folder(base), **_LOCAL_ONLY)
+
+
+def load_processor(base: BaseModelId) -> Any:
+    with _explained(base):
+        return transformers.AutoProcessor.from_pretrained(base_folder(base), **_LOCAL_ONLY)
+
+
+def load_model(base: BaseModelId, dtype: torch.dtype, shared: bool = False) -> Any:
+    """The whole model, frozen and on the CPU.
+
+    transformers memory-maps weights that are stored in `dtype`, so a node's processes share one
+    copy. With `shared`, weights in another format are first converted into the user's cache.
+    """
+    folder = base_folder(base)
+    with _explained(base):
+        if shared and load_config(base).dtype != dtype and weight_bytes(base) > _MIN_SHARED_BYTES:
+            folder = _converted(folder, base.checksum, dtype)
+        return _from_folder(folder, dtype)
+
+
+def _from_folder(folder: Path, dtype: torch.dtype) -> Any:
+    model, report = transformers.AutoModelForImageTextToText.from_pretrained(
+        folder,
+        dtype=dtype,
+        use_safetensors=True,
+        attn_implementation="sdpa",  # a config could name a kernel on the hub
+        output_loading_info=True,
+        **_LOCAL_ONLY,
+    )
+    if missing := report["missing_keys"]:  # transformers would fill them with random numbers
+        raise ValueError(f"its files lack the weights {min(missing)}")
+    return model.eval().requires_grad_(False)
+
+
+def _converted(source: Path, checksum: str, dtype: torch.dtype) -> Path:
+    name = f"{checksum[:32]}-{str(dtype).removeprefix('torch.')}"
+    folder = platformdirs.user_cache_path("rlcap") / "bases" / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
+            _from_folder(source, dtype).save_pretrained(partial)
+            partial.rename(folder)
+    return folder
+
+
+@contextmanager
+def _explained(base: BaseModelId) -> Iterator[None]:
+    """Hides transformers' progress bars, and turns its errors into one for the user."""
+    had_bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, ImportError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0][:300]
+        raise UserError(
+            f"{base.name} cannot be loaded as a vision-language model ({reason}). rlcap takes "
+            "SmolVLM, LLaVA and Qwen-VL models that need no code of their own."
+        ) from error
+    finally:
+        if had_bars:
+            transformers.logging.enable_progress_bar()

@@ -1,0 +1,29 @@
+# The recipe of the pre-trained generator. A dataset of image tokens gets it when no config is named.
+generator:
+  kind: vlm
+pretraining:
+  learning_rate: 0.0004
+  weight_decay: 0.01
+policy:
+  learning_rate: 0.0001
+  weight_decay: 0
+  max_lag: 3
+decoding:
+  method: beam
+  length_bonus: 0.3
+validation:
+  images: 500
+schedule:
+  generator_pretrain_epochs: 3
+  discriminator_pretrain_epochs: 2
+  adversarial_epochs: 2
+  generator_epochs: 1
+  discriminator_epochs: 0.25
+search:
+  trials: 6
+  space:
+    schedule.generator_pretrain_epochs: [2, 4]
+    schedule.discriminator_pretrain_epochs: [1, 2]
+    schedule.adversarial_epochs: [1, 3]
+    schedule.generator_epochs: [0.5, 1]
+    schedule.discriminator_epochs: [0.25, 0.5]
