@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rlcap.data.store import Dataset
 from rlcap.generators.saved import SavedModel
-from rlcap.generators.words import as_words
+from rlcap.generators.words import WordConverter
 from rlcap.rl.rewards import discriminator_reward
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
@@ -25,15 +25,16 @@ def make_env(
     if not (discriminator := saved.frozen_discriminator(torch.device("cpu"))):
         raise UserError(
             f"{model} has no discriminator to pay the reward. Train one with "
-            "decoding.method=consensus and reward.discriminator above 0."
+            "reward.discriminator and schedule.discriminator_pretrain_epochs above 0."
         )
     if num_envs is not None and num_envs < 1:
         raise UserError("num_envs must be at least 1.")
     vectors, tokenizer = dataset.vectors[dataset.rows(split)], saved.tokenizer()
     reward_for_words = discriminator_reward(discriminator, torch.from_numpy(vectors))
+    as_words = WordConverter(tokenizer, saved.vocabulary)
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
-        return reward_for_words(images, as_words(captions, tokenizer, saved.vocabulary))
+        return reward_for_words(images, as_words(captions))
 
     task = vectors, reward, len(tokenizer), saved.generator.architecture["max_length"]
     if num_envs:

@@ -5,12 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlcap.data.store import Dataset
+from rlcap.data.training_record import TrainingRecord
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.saved import SavedModel
 from rlcap.metrics.scoring import score
 from rlcap.models.features import StoredFeatures
+from rlcap.runtime.console import say
 from rlcap.runtime.devices import default_device
+from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import PathLike
 
 
@@ -25,16 +30,18 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns the scores, and writes the captions to `results` in COCO's result format.
 
+    Photos that the model was trained on are left out, except from the train split.
     `decoding` overrides the model's decoding options, as in docs/decoding.md.
     """
     saved, dataset, device = SavedModel.open(model), Dataset(data), default_device()
     saved.check_encoder(dataset.encoder, dataset.folder)
-    rows, options = dataset.rows(split), saved.decoding.updated(beam=beam, count=1, **decoding)
+    options = saved.decoding.updated(beam=beam, count=1, **decoding)
+    rows, seen = _unseen_rows(saved.record, dataset, split)
     networks = saved.frozen_generator(device), saved.frozen_discriminator(device)
     decoder = Decoder(*networks, saved.vocabulary, options)
-    features = StoredFeatures(dataset.vectors, dataset.grids, device)
+    texts = decoder.caption_stored(StoredFeatures(dataset.vectors, dataset.grids, device), rows)
     ids = dataset.column("id", rows)
-    captions = dict(zip(ids, decoder.caption_stored(features, rows), strict=True))
+    captions = dict(zip(ids, texts, strict=True))
     if results is not None:
         _write_results(Path(results), captions)
     references = [
@@ -42,10 +49,32 @@ def evaluate(
         for image, group in zip(ids, dataset.column("references", rows), strict=True)
         for caption in group
     ]
-    scores = score(
-        captions, references, unit=dataset.unit, training_captions=dataset.training_captions()
-    )
-    return {**scores, "split": split, "method": options.method, "beam": options.beam}
+    scores = score(captions, references, unit=dataset.unit)
+    if saved.record.complete and len(saved.record.captions):
+        scores["novel"] = saved.record.novel_share(texts)
+    return scores | {"split": split, "method": options.method, "beam": options.beam} | seen
+
+
+def _unseen_rows(
+    record: TrainingRecord, dataset: Dataset, split: str
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The split's rows without the photos that the model was trained on, and what was left out."""
+    rows = dataset.rows(split)
+    seen, caveat = record.has_photos(dataset, rows), record.caveat(dataset)
+    count, keeps_all = int(seen.sum()), split == "train"
+    if caveat:
+        say(caveat)
+    if count and keeps_all:
+        say(f"The model was trained on {count:,} of these photos, so its scores are too high.")
+    elif count == len(rows):
+        raise UserError(
+            f"The model was trained on every photo in split {split} of {dataset.folder}, or on a "
+            "copy of it. Score it on other photos."
+        )
+    elif count:
+        say(f"Leaving out {count:,} of {len(rows):,} photos, since the model was trained on them.")
+        rows = rows[~seen]
+    return rows, {"left_out": 0 if keeps_all else count, "leaks_checked": not caveat}
 
 
 def _write_results(path: Path, captions: dict[str, str]) -> None:

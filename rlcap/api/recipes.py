@@ -13,7 +13,7 @@ from rlcap.training.networks import LSTM_SIZES
 
 # Choosing one of these settings implies that kind of generator.
 _SETTINGS_OF = {
-    "lstm": {f"generator.{name}" for name in (*LSTM_SIZES, "dropout")},
+    "lstm": {f"generator.{name}" for name in (*LSTM_SIZES, "dropout", "keep_spelling")},
     "vlm": {"generator.prompt", "generator.rank"},
 }
 # The named configs that hold each kind's defaults.

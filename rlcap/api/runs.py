@@ -8,6 +8,7 @@ from rlcap.api.preparation import prepare
 from rlcap.api.recipes import load_with_recipe
 from rlcap.config.files import ConfigLike, dump_config, load_config, origin_of, settings_of
 from rlcap.config.settings import Config
+from rlcap.data.readers import reading
 from rlcap.data.store import TABLE
 from rlcap.distributed.preflight import check_nodes
 from rlcap.distributed.resources import ResourcePlan, cluster_nodes, plan_resources
@@ -96,7 +97,7 @@ def open_run(
             if config.cache:
                 Folder.at(config.cache).share(CACHE)
             ray_dashboard = stack.enter_context(ray_session(address, dashboard))
-            encoder = context.data.dataset.encoder if context else str(config.data.encoder)
+            encoder = context.dataset.encoder if context else str(config.data.encoder)
             memory = trial_memory(config, encoder_name(encoder))
             plan = plan_resources(config.resources, cluster_nodes(), concurrent_trials, memory)
             check_nodes(run, config, plan)
@@ -106,7 +107,8 @@ def open_run(
         if not context:
             prepared = prepare_in_run(config, run, "dataset" in manifest, address)
             context = RunContext(prepared).checked()
-        identity["dataset"] = context.data.dataset.fingerprint
+        stack.enter_context(reading(context.dataset.folder, TABLE))
+        identity["dataset"] = context.dataset.fingerprint
         check_same(run, manifest, identity)
         if plan:
             on_this_cpu = not plan.learner.gpus and address in (None, "local")

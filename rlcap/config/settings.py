@@ -85,6 +85,9 @@ class Generator(Section):
     """Share of the LSTM's units dropped in training."""
     attention_heads: NonNegativeInt = 4
     """The LSTM's attention heads over the image's grid. With 0, it sees only the image's vector."""
+    keep_spelling: bool = True
+    """Whether the LSTM learns captions as typed. Otherwise it learns the words that scoring sees,
+    in lower case and without punctuation. With `start_from`, it does as that model does."""
     max_length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)
     """Most tokens in a caption, including the end token. With null, enough for the longest training
     caption, unless that is over three times the 99th percentile. Longer ones are cut."""
@@ -175,6 +178,8 @@ class Validation(Section):
     """Width of the beam search that validates each epoch, and the model's own in beam search."""
     images: int = Field(default=5000, ge=2)
     """Most validation images to score after each epoch."""
+    unseen_only: bool = True
+    """Whether to leave out the photos that this run or `start_from` trained on."""
 
 
 class Decoding(Section):
@@ -232,7 +237,7 @@ class Config(Section):
     """How often a word must occur to be known to D and to an LSTM. With null, 5 times, or fewer if
     over 5% of the training text would be unknown."""
     start_from: str | None = None
-    """A model folder to continue from. G keeps its kind and sizes, and an LSTM gains the new words."""
+    """A model folder to continue from. G keeps its kind and sizes, and an LSTM gains new words."""
     cache: str | None = None
     """A folder for the [stage cache](search.md#the-stage-cache), to share between runs. With null,
     a search has its own and `train` has none."""

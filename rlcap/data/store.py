@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rlcap.data.near_copies import SIGNATURE_BYTES
+from rlcap.data.readers import without_readers
 from rlcap.data.tokenizer import Unit, tokenize
-from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, vocabulary_size
+from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, default_min_count
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.storage.formats import DATASET
+from rlcap.storage.migrations import upgrade_dataset_table
 
 TABLE = "dataset.arrow"
 SPLITS = ("train", "val", "test", "unused")
@@ -31,12 +34,14 @@ class Dataset:
         if not self.folder.has(TABLE):
             raise UserError(f"{self.folder} is unfinished. Run its `rlcap prepare` command again.")
         try:
-            self.table = pa.ipc.open_file(self.folder.map(TABLE)).get_batch(0)
+            table = pa.ipc.open_file(self.folder.map(TABLE)).get_batch(0)
         except pa.ArrowInvalid as error:
             raise UserError(
                 f"{self.folder}/{TABLE} is damaged ({error}). Delete it and prepare it again."
             ) from error
-        about = json.loads(self.table.schema.metadata[b"rlcap"])
+        self.table = upgrade_dataset_table(table)
+        self.has_signatures = not self.table["signature"].null_count
+        about = json.loads(table.schema.metadata[b"rlcap"])
         self.encoder: str = about["encoder"]
         self.unit: Unit = about["unit"]
         self.fingerprint: str = about["fingerprint"]
@@ -59,12 +64,18 @@ class Dataset:
         return rows
 
     def column(self, name: str, rows: np.ndarray) -> list[Any]:
-        """The `id`, `path` or `references` of some rows."""
+        """A column's values, such as `path` or `references`, for some rows."""
         return self.table[name].take(rows).to_pylist()
 
+    def signatures(self, rows: np.ndarray) -> np.ndarray:
+        """[R, SIGNATURE_BYTES], or no rows at all if the dataset has no signatures."""
+        content = b"".join(self.column("signature", rows)) if self.has_signatures else b""
+        return np.frombuffer(content, np.uint8).reshape(-1, SIGNATURE_BYTES)
+
     def vocabulary(self, min_count: int | None = None) -> Vocabulary:
-        words = [*SPECIAL_WORDS, *self.words]
-        return Vocabulary(words[: vocabulary_size(self.counts, min_count)], self.unit)
+        """The training words that occur at least `min_count` times."""
+        size = int((np.array(self.counts) >= (min_count or default_min_count(self.counts))).sum())
+        return Vocabulary([*SPECIAL_WORDS, *self.words[:size]], self.unit)
 
     def training_captions(self) -> list[str]:
         return self.table["references"][: self.training_size].flatten().to_pylist()
@@ -89,12 +100,12 @@ def write_dataset(
 ) -> None:
     """Writes the table into a claimed folder, replacing any earlier one in a single step.
 
-    `columns` has `id`, `path`, `split`, `references` and `digest` (of the photo's content), with
-    the training photos first. `vectors` [I, F] and `grids` [I, N, C] are float16, and stream to
-    the file if they are memory maps.
+    `columns` has `id`, `path`, `split`, `references`, `digest` and `signature`, with the training
+    photos first. `vectors` [I, F] and `grids` [I, N, C] are float16, and are streamed to the file
+    if they are memory maps.
     """
     training_size = columns["split"].count("train")
-    if set(columns["split"][:training_size]) != {"train"}:
+    if set(columns["split"][:training_size]) - {"train"}:
         raise ValueError("The training photos must come first.")
     tokens, words, counts = _number_words(columns["references"], training_size, unit)
     content = [encoder, unit, *(columns[name] for name in ("digest", "split", "references"))]
@@ -106,8 +117,8 @@ def write_dataset(
         "counts": counts,
         "vector_shape": vectors.shape[1:],
         "grid_shape": grids.shape[1:],
-        "moments": _moments("vector", vectors[:training_size])
-        | _moments("grid", grids[:training_size]),
+        "moments": _moments("vector", vectors[: training_size or None])
+        | _moments("grid", grids[: training_size or None]),
     }
     table = pa.record_batch(
         {**columns, "tokens": tokens, "vector": _flat(vectors), "grid": _flat(grids)},
@@ -115,8 +126,13 @@ def write_dataset(
     )
     # One record batch keeps each feature column contiguous, so numpy indexes the file in place.
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
-    with folder.create(TABLE) as file, pa.ipc.new_file(file, table.schema, options=options) as out:
+    with (
+        without_readers(folder, TABLE),
+        folder.create(TABLE) as file,
+        pa.ipc.new_file(file, table.schema, options=options) as out,
+    ):
         out.write_batch(table)
+    folder.write_manifest(DATASET, {})
 
 
 def _number_words(

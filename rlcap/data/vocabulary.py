@@ -18,17 +18,12 @@ _USUAL_MIN_COUNT = 5
 _MAX_UNKNOWN_SHARE = 0.05
 
 
-def vocabulary_size(counts: Sequence[int], min_count: int | None = None) -> int:
-    """How many ids a model needs for the words seen `min_count` times, special ones included.
-
-    The default is five times, or fewer where that would leave over 5% of the text unknown.
-    """
-    seen = np.asarray(counts)
-    if min_count is None:
-        min_count = _USUAL_MIN_COUNT
-        while seen[seen < min_count].sum() > _MAX_UNKNOWN_SHARE * seen.sum():
-            min_count -= 1
-    return len(SPECIAL_WORDS) + int((seen >= min_count).sum())
+def default_min_count(counts: Sequence[int]) -> int:
+    """Five, or fewer if over 5% of the text would then be unknown."""
+    seen, min_count = np.asarray(counts), _USUAL_MIN_COUNT
+    while seen[seen < min_count].sum() > _MAX_UNKNOWN_SHARE * seen.sum():
+        min_count -= 1
+    return min_count
 
 
 @dataclass(frozen=True)
@@ -42,13 +37,15 @@ class Vocabulary:
 
     @cached_property
     def ids(self) -> dict[str, int]:
-        return {word: index for index, word in enumerate(self.words)}
+        """Without the special tokens, so that a word which is spelled like one stays a word."""
+        first = len(SPECIAL_WORDS)
+        return {word: index for index, word in enumerate(self.words[first:], first)}
 
     def extended(self, words: Sequence[str]) -> "Vocabulary":
         """With the new ones among `words` appended. The existing words keep their ids."""
-        return Vocabulary(list(dict.fromkeys([*self.words, *words])), self.unit)
+        return Vocabulary([*self.words, *(w for w in words if w not in self.ids)], self.unit)
 
-    def word_starts(self) -> list[bool]:
+    def word_starts(self, unit: Unit) -> list[bool]:
         return [index != END for index in range(len(self))]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

@@ -29,7 +29,10 @@ class DiscriminatorActor:
     def publish(self) -> PackedWeights:
         return pack(self.trainer.model.parameters(), self.trainer.updates, self.trainer.dtype)
 
-    def export(self) -> bytes:
+    def export(self) -> bytes | None:
+        """None until D has been updated, so that an untrained one never reranks captions."""
+        if not self.trainer.updates:
+            return None
         model = self.trainer.model
         weights, constants = dict(model.named_parameters()), dict(model.named_buffers())
         return as_safetensors(weights, constants, self.trainer.dtype)

@@ -51,6 +51,7 @@ class RolloutActor(EnvRunner, Checkpointable):
         self._generator.load(state.generator)
         if state.discriminator:
             self._discriminator.load(state.discriminator)
+            self.worker.discriminator_is_trained = self._discriminator.version > 0
         return self.worker
 
     def __repr__(self) -> str:

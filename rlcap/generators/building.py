@@ -11,9 +11,12 @@ import torch
 from rlcap.data.vocabulary import Vocabulary
 from rlcap.generators.interface import Generator, Tokenizer
 from rlcap.generators.lstm.generator import LSTMGenerator
+from rlcap.generators.lstm.tokenizer import SpellingTokenizer
 from rlcap.models.encoder_names import BaseModelId
 
 Architecture = dict[str, Any]
+
+_NOT_ARGUMENTS = ("kind", "base", "tokens")
 
 
 def base_of(architecture: Architecture) -> BaseModelId | None:
@@ -23,7 +26,8 @@ def base_of(architecture: Architecture) -> BaseModelId | None:
 
 def build_tokenizer(architecture: Architecture, vocabulary: Vocabulary) -> Tokenizer:
     if not (base := base_of(architecture)):
-        return vocabulary
+        tokens = architecture["tokens"]
+        return SpellingTokenizer(tokens, vocabulary.unit) if tokens else vocabulary
     from rlcap.generators.vlm.tokenizer import load_tokenizer
 
     return load_tokenizer(base)
@@ -39,9 +43,9 @@ def build_generator(
 
     `shared` says that other processes on this node will load the same base model.
     """
-    arguments = {key: value for key, value in architecture.items() if key not in ("kind", "base")}
+    arguments = {key: value for key, value in architecture.items() if key not in _NOT_ARGUMENTS}
     if not (base := base_of(architecture)):
-        return LSTMGenerator(vocabulary, **arguments)
+        return LSTMGenerator(build_tokenizer(architecture, vocabulary), **arguments)
     from rlcap.generators.vlm.generator import VLMGenerator
     from rlcap.generators.vlm.verification import check_architecture
     from rlcap.models.vlm.loading import load_model

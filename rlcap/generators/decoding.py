@@ -13,7 +13,7 @@ from rlcap.generators.consensus import agreement
 from rlcap.generators.interface import Generator, Step
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.sampling import generate, truncate
-from rlcap.generators.words import as_distinct_words, as_words, writes_words
+from rlcap.generators.words import WordConverter
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
 from rlcap.runtime.cuda_graphs import CudaGraphed
@@ -40,7 +40,7 @@ class Decoder:
         vocabulary: Vocabulary,
         options: DecodingOptions,
     ) -> None:
-        tokens_per_word = 1 if writes_words(generator.tokenizer) else _MAX_TOKENS_PER_WORD
+        tokens_per_word = 1 if generator.tokenizer is vocabulary else _MAX_TOKENS_PER_WORD
         asked = min(tokens_per_word * (options.max_length or 0) + 1, _MAX_TOKENS)
         self._length = max(generator.max_length, asked)
         if options.min_length >= self._length:
@@ -49,7 +49,9 @@ class Decoder:
                 "Lower min_length, or set max_length above it."
             )
         self._generator, self._discriminator, self._options = generator, discriminator, options
-        self._vocabulary = vocabulary
+        self._unit = vocabulary.unit
+        self._known_words = WordConverter(generator.tokenizer, vocabulary)
+        self._all_words = WordConverter(generator.tokenizer, vocabulary, number_unknown=True)
         self._images_seen = 0  # seeds sampling, so that each image gets different random numbers
         self._find_candidates = CudaGraphed(self._candidates, generator.supports_cuda_graphs)
 
@@ -105,7 +107,8 @@ class Decoder:
         bonus = self._options.length_bonus
 
         def processor(log_probs: Tensor, written: Tensor) -> Tensor:
-            log_probs[:, END] -= bonus  # the end token earns no bonus
+            if bonus:  # the search adds it for every token, and only words are to earn it
+                log_probs[:, self._non_words] -= bonus
             return self._limit_length(log_probs, written)
 
         beam = max(self._options.beam, keep)
@@ -142,13 +145,12 @@ class Decoder:
     def _consensus_scores(
         self, vectors: Tensor, candidates: Tensor, scores: Tensor, samples: Tensor
     ) -> Tensor:
-        tokenizer, count = self._generator.tokenizer, candidates.shape[1]
+        count = candidates.shape[1]
         if self._discriminator:
-            words = as_words(candidates, tokenizer, self._vocabulary).flatten(0, 1)
+            words = self._known_words(candidates).flatten(0, 1)
             logits = self._discriminator(words, vectors).unflatten(0, scores.shape)  # [B, K, B]
             scores = scores + logits.diagonal(dim1=0, dim2=2).T
-        both = torch.cat([candidates, samples], dim=1)
-        words = as_distinct_words(both, tokenizer, self._vocabulary)
+        words = self._all_words(torch.cat([candidates, samples], dim=1))
         return agreement(words[:, :count], words[:, count:]) + _RERANKING_WEIGHT * scores
 
     def _limit_length(self, scores: Tensor, written: Tensor) -> Tensor:
@@ -166,8 +168,9 @@ class Decoder:
 
     @cached_property
     def _word_starts(self) -> Tensor:
-        """In a script without spaces, every token counts as a word."""
-        starts = self._generator.tokenizer.word_starts()
-        if self._vocabulary.unit == "character":
-            starts = [token != END for token in range(len(starts))]
+        starts = self._generator.tokenizer.word_starts(self._unit)
         return torch.tensor(starts, device=self._generator.device)
+
+    @cached_property
+    def _non_words(self) -> Tensor:
+        return (~self._word_starts).nonzero()[:, 0]

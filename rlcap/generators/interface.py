@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from rlcap.data.tokenizer import Unit
 from rlcap.models.features import Features
 from rlcap.runtime.devices import copy_weights, has_fixed_shapes
 
@@ -25,8 +26,8 @@ class Tokenizer(Protocol):
     def decode(self, captions: Sequence[Sequence[int]]) -> list[str]:
         """The text of each row of ids, up to its end token."""
 
-    def word_starts(self) -> Sequence[bool]:
-        """For each id, whether that token begins a new word."""
+    def word_starts(self, unit: Unit) -> Sequence[bool]:
+        """For each id, whether that token begins a new word, or a new character by that unit."""
 
 
 class Step(NamedTuple):

@@ -16,7 +16,7 @@ class DecodingOptions:
     method: Method = "beam"
     beam: int = 3
     length_bonus: float = 0
-    """Added to a caption's log-probability for each token, in beam search and consensus."""
+    """Added to a caption's log-probability for each word, in beam search and consensus."""
     min_length: int = 1
     max_length: int | None = None
     """In words. It may be above the limit that G was trained with."""

@@ -1,7 +1,7 @@
 """The model folder: weights as safetensors, and JSON with everything else that captioning needs."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from rlcap.data.training_record import TrainingRecord
 from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary
 from rlcap.generators.building import (
     Architecture,
@@ -30,6 +31,7 @@ from rlcap.storage.formats import MODEL
 
 _GENERATOR_FILES = {"lstm": "model.safetensors", "vlm": "adapter_model.safetensors"}
 _DISCRIMINATOR_FILE = "discriminator.safetensors"
+_RECORD_FILE = "trained_on.safetensors"
 _ADAPTER_CONFIG = "adapter_config.json"
 _STORED_OPTIONS = ("method", "beam", "length_bonus")
 _UNTRAINED_MAX_LENGTH = 128
@@ -46,16 +48,18 @@ class SavedModel:
     generator: SavedNetwork
     discriminator: SavedNetwork | None
     vocabulary: Vocabulary
-    """The words that D reads, which are also an LSTM's tokens."""
+    """The words that D reads."""
     encoder: str
     decoding: DecodingOptions
     provenance: dict[str, Any]
     """The `config` that trained it, and the `validation` scores of its epoch."""
+    record: TrainingRecord = field(default_factory=TrainingRecord.empty)
 
     def save(self, folder: Folder) -> None:
         """The manifest is removed first and written last, so a half-written model never loads."""
         architecture = self.generator.architecture
         files = {_GENERATOR_FILES[architecture["kind"]]: self.generator.weights}
+        files[_RECORD_FILE] = self.record.to_bytes()
         if self.discriminator:
             files[_DISCRIMINATOR_FILE] = self.discriminator.weights
         folder.remove(MODEL.manifest)
@@ -117,6 +121,9 @@ class SavedModel:
                 manifest["encoder"],
                 DecodingOptions(**manifest["decoding"]),
                 manifest["provenance"],
+                TrainingRecord.from_bytes(read(_RECORD_FILE))
+                if _RECORD_FILE in manifest["checksums"]
+                else TrainingRecord.empty(complete=False),
             )
         except KeyError as error:
             raise UserError(f"{folder}/{MODEL.manifest} lacks {error}. Restore it.") from None

@@ -46,9 +46,9 @@ class TimmEncoder:
         return load_photo(photo, self.size)
 
     @torch.inference_mode()
-    def __call__(self, pixels: Tensor) -> Features:
+    def __call__(self, inputs: Tensor) -> Features:
         """Encodes RGB bytes [B, size, size, 3] as float16 features."""
-        images = ((pixels.to(self.device) - self._mean) / self._std).to(self.dtype)
+        images = ((inputs.to(self.device) - self._mean) / self._std).to(self.dtype)
         maps = self.network.forward_features(images.permute(0, 3, 1, 2))
         if not isinstance(maps, Tensor):
             raise UserError(f"{self.name} has no single grid of features. Choose another encoder.")

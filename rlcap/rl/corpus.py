@@ -57,9 +57,18 @@ class Corpus:
     ) -> "Corpus":
         """`images[i]` holds the captions of image i."""
         captions = tokenizer.encode(list(chain.from_iterable(images)))
+        return cls.from_ids(captions, offsets_of(lengths_of(images)), len(tokenizer), max_length)
+
+    @classmethod
+    def from_ids(
+        cls,
+        captions: Sequence[Sequence[int]],
+        image_offsets: np.ndarray,
+        size: int,
+        max_length: int,
+    ) -> "Corpus":
         tokens = np.fromiter(chain.from_iterable(captions), np.int64)
-        offsets = offsets_of(lengths_of(captions)), offsets_of(lengths_of(images))
-        return cls(tokens, *offsets, len(tokenizer), max_length)
+        return cls(tokens, offsets_of(lengths_of(captions)), image_offsets, size, max_length)
 
     def all_captions(self, images: Tensor) -> HumanCaptions:
         first, ranks = self._offsets[images, None], torch.arange(int(self._sizes[images].max()))

@@ -5,15 +5,22 @@ This is the only module that knows how format versions differ.
 
 from typing import Any
 
+import pyarrow as pa
+
 Fields = dict[str, Any]
 
-# What runs of version 1 did, before there were settings for it.
-_RUN_SETTINGS_IN_1 = {
+# What earlier runs did, before there were settings for it.
+_RUN_SETTINGS_IN_1: Fields = {
     "decoding.method": "beam",
     "decoding.length_bonus": 0,
     "discriminator.weight_decay": 0,
     "discriminator.max_accuracy": None,
     "policy.weight_decay": 0,
+}
+_RUN_SETTINGS_IN_2: Fields = {
+    "generator.kind": "lstm",
+    "generator.keep_spelling": False,
+    "validation.unseen_only": False,
 }
 
 
@@ -24,20 +31,31 @@ def upgrade_run(manifest: Fields) -> Fields:
     if manifest["format_version"] == 1:
         manifest = _RUN_SETTINGS_IN_1 | manifest
     if manifest["format_version"] <= 2:
-        manifest = {"generator.kind": "lstm"} | manifest
+        manifest = _RUN_SETTINGS_IN_2 | manifest
     return manifest
 
 
 def upgrade_model(manifest: Fields) -> Fields:
-    """For `model.json`. Version 1 has no D. Versions 1 and 2 are LSTMs, with no checksums."""
+    """For `model.json`. Version 1 has no D.
+
+    Versions 1 and 2 are LSTMs on the scoring tokenizer's words, with no checksums. So they list no
+    training record either.
+    """
     if manifest["format_version"] == 1:
         manifest = manifest | {"discriminator": None, "decoding": {"beam": manifest["beam"]}}
     if manifest["format_version"] <= 2:
         manifest = manifest | {
-            "generator": {"kind": "lstm"} | manifest["generator"],
+            "generator": {"kind": "lstm", "tokens": None} | manifest["generator"],
             "checksums": {},
         }
     return manifest
+
+
+def upgrade_dataset_table(table: pa.RecordBatch) -> pa.RecordBatch:
+    """Version 1 has no signatures of its photos. They become nulls, which `prepare` fills in."""
+    if "signature" in table.column_names:
+        return table
+    return table.append_column("signature", pa.nulls(len(table), pa.binary()))
 
 
 def upgrade_checkpoint(state: Fields) -> Fields:

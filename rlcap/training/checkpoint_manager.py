@@ -7,6 +7,7 @@ import torch
 
 from rlcap.config.files import settings_of
 from rlcap.config.settings import Config
+from rlcap.data.training_record import TrainingRecord
 from rlcap.generators.saved import SavedModel, SavedNetwork
 from rlcap.report.events import write_events
 from rlcap.report.gallery import choose_gallery
@@ -92,8 +93,9 @@ class CheckpointManager:
     def export(self) -> None:
         """Writes the models, and then the result, which marks the folder as finished."""
         data, config = self._context.data, self._context.config
+        record = self._context.networks.inherited_record.with_training_on(data.dataset)
         for name, best in self._best.items():
-            self._model(best).save(self._folder / name)
+            self._model(best, record).save(self._folder / name)
         columns = data.dataset.column("path", data.validation_rows), data.validation_references
         photos = [{"path": path, "references": texts} for path, texts in zip(*columns, strict=True)]
         before, after = (self._best[name]["captions"] for name in ("pretrained", "model"))
@@ -111,7 +113,7 @@ class CheckpointManager:
             },
         )
 
-    def _model(self, best: dict[str, Any]) -> SavedModel:
+    def _model(self, best: dict[str, Any], record: TrainingRecord) -> SavedModel:
         context, networks, discriminator = self._context, self._context.networks, None
         if "discriminator" in best:
             weights = best["discriminator"].numpy().tobytes()
@@ -126,6 +128,7 @@ class CheckpointManager:
             context.data.dataset.encoder,
             context.decoding,
             {"config": settings, "validation": scores},
+            record,
         )
 
 

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from rlcap.config.settings import Config
+from rlcap.data.store import Dataset
 from rlcap.generators.options import DecodingOptions
 from rlcap.runtime.errors import UserError
 from rlcap.training.corpora import Corpora
@@ -13,23 +14,42 @@ from rlcap.training.schedule import Schedule
 
 
 class RunContext:
-    """Each part is built on first use. Only the config is sent to another process."""
+    """Each part is built on first use, so sending a context to another process sends little.
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    `fingerprint` is the dataset's when the run began. No process trains on another version.
+    """
+
+    def __init__(self, config: Config, fingerprint: str | None = None) -> None:
+        self.config, self._fingerprint = config, fingerprint
         self.decoding = DecodingOptions(beam=config.validation.beam, **config.decoding.model_dump())
 
     @cached_property
+    def dataset(self) -> Dataset:
+        assert self.config.data.path, "the dataset is prepared before training starts"
+        dataset = Dataset(self.config.data.path)
+        if self._fingerprint not in (None, dataset.fingerprint):
+            raise UserError(
+                f"{dataset.folder} was prepared again while this run used it. Restore it to resume "
+                "the run, or start a new one."
+            )
+        dataset.rows("train")  # refuses a dataset that is only for evaluation
+        return dataset
+
+    def with_config(self, config: Config) -> "RunContext":
+        """A context for other settings, on the same version of the dataset."""
+        return RunContext(config, self.dataset.fingerprint)
+
+    @cached_property
     def data(self) -> RunData:
-        return RunData(self.config)
+        return RunData(self.config, self.dataset, self.networks.inherited_record)
 
     @cached_property
     def schedule(self) -> Schedule:
-        return Schedule(self.config, self.data.batch_size, self.data.dataset.training_size)
+        return Schedule(self.config, self.data.batch_size, self.dataset.training_size)
 
     @cached_property
     def networks(self) -> Networks:
-        return Networks(self.config, self.data.dataset)
+        return Networks(self.config, self.dataset)
 
     @cached_property
     def corpora(self) -> Corpora:
@@ -37,17 +57,18 @@ class RunContext:
 
     def checked(self) -> Self:
         """Raises a `UserError` now if the settings do not suit the dataset or `start_from`."""
-        smallest = self.data.dataset.training_size // self.data.batches_per_pass
+        smallest = self.dataset.training_size // self.data.batches_per_pass
         if (learners := self.config.resources.learners) > smallest:
             raise UserError(
                 f"{learners} learners cannot divide batches of {smallest} photos. "
                 "Lower resources.learners, or raise batch_size."
             )
         self.networks.check()
+        _ = self.data.validation_rows
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RunContext, (self.config,)
+        return RunContext, (self.config, self._fingerprint or self.dataset.fingerprint)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # RLlib copies its config several times, and the parts are never changed

@@ -4,8 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary
-from rlcap.generators.words import writes_words
+from rlcap.data.vocabulary import END, UNKNOWN, Vocabulary
 from rlcap.metrics.cider import CiderReward
 from rlcap.rl.corpus import Corpus
 from rlcap.training.data import RunData
@@ -19,11 +18,9 @@ class Corpora:
     @cached_property
     def generator(self) -> Corpus:
         """The training captions in G's tokens."""
-        networks = self._networks
-        if writes_words(networks.tokenizer):
-            return self.discriminator
-        references = self._dataset.column("references", self._dataset.rows("train"))
-        return Corpus.from_text(references, networks.tokenizer, networks.max_length)
+        networks, (_, _, image_offsets) = self._networks, self._dataset.training_tokens()
+        size = len(networks.tokenizer)
+        return Corpus.from_ids(networks.training_ids, image_offsets, size, networks.max_length)
 
     @cached_property
     def discriminator(self) -> Corpus:
@@ -48,6 +45,6 @@ class Corpora:
 
     def _word_ids(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The dataset's `training_tokens`, renumbered by `all_words`."""
-        ids = np.array([self.all_words.ids[w] for w in (*SPECIAL_WORDS, *self._dataset.words)])
+        ids = np.array([END, UNKNOWN, *map(self.all_words.ids.__getitem__, self._dataset.words)])
         tokens, caption_offsets, image_offsets = self._dataset.training_tokens()
         return ids[tokens], caption_offsets, image_offsets

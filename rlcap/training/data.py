@@ -7,6 +7,7 @@ import torch
 
 from rlcap.config.settings import Config
 from rlcap.data.store import Dataset
+from rlcap.data.training_record import TrainingRecord, short_digests
 from rlcap.metrics.scorer import Scorer
 from rlcap.models.features import StoredFeatures
 from rlcap.runtime.errors import UserError
@@ -17,9 +18,9 @@ _LSTM_MIN_BATCHES, _VLM_MIN_BATCHES = 40, 75  # in an epoch, by default
 
 
 class RunData:
-    def __init__(self, config: Config) -> None:
-        assert config.data.path, "the dataset is prepared before training starts"
-        self._config, self.dataset = config, Dataset(config.data.path)
+    def __init__(self, config: Config, dataset: Dataset, inherited: TrainingRecord) -> None:
+        """`inherited` says what the model in `start_from` was trained on."""
+        self._config, self.dataset, self._inherited = config, dataset, inherited
         batches = _VLM_MIN_BATCHES if config.generator.kind == "vlm" else _LSTM_MIN_BATCHES
         self.batch_size = config.batch_size or min(
             32, max(4, self.dataset.training_size // batches)
@@ -34,11 +35,25 @@ class RunData:
         return StoredFeatures(self.dataset.vectors, self.dataset.grids, device)
 
     @cached_property
+    def seen_in_validation(self) -> np.ndarray:
+        """For each photo of the val split, whether it is left out since the model trains on it."""
+        dataset, rows = self.dataset, self.dataset.rows("val")
+        if not self._config.validation.unseen_only:
+            return np.zeros(len(rows), bool)
+        # `prepare` keeps copies out of training, but a dataset from an older rlcap may have some.
+        training = short_digests(dataset, dataset.rows("train"))
+        in_training = np.isin(short_digests(dataset, rows), training)
+        return in_training | self._inherited.has_photos(dataset, rows)
+
+    @cached_property
     def validation_rows(self) -> np.ndarray:
         """The same photos for every seed, so that runs can be compared."""
-        rows = self.dataset.rows("val")
+        rows = self.dataset.rows("val")[~self.seen_in_validation]
         if len(rows) < 2:
-            raise UserError(f"{self.dataset.folder} has one validation photo, and CIDEr needs two.")
+            raise UserError(
+                f"{self.dataset.folder} has {len(rows)} validation photos that the model has not "
+                "been trained on, and CIDEr needs two. Add photos to the val split."
+            )
         return np.random.default_rng(0).permutation(rows)[: self._config.validation.images]
 
     @property

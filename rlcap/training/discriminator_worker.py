@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcap.generators.words import writes_words
 from rlcap.rl.corpus import Corpus, HumanCaptions
 from rlcap.runtime.devices import compute_dtype
 from rlcap.training.context import RunContext
@@ -47,10 +46,9 @@ class DiscriminatorWorker:
         return {name: float(np.mean([each[name] for each in results])) for name in results[0]}
 
     def _human(self, corpus: Corpus, images: Tensor) -> HumanCaptions:
-        """If G can write only D's words, the unknown token would reveal a caption as human."""
+        """An LSTM writes only known words, so an unknown one would reveal a caption as human."""
         human = corpus.all_captions(images)
-        closed_vocabulary = writes_words(self._context.networks.tokenizer)
-        return human.without_unknown_words() if closed_vocabulary else human
+        return human if self._context.networks.pretrained else human.without_unknown_words()
 
     def _vectors(self, images: np.ndarray) -> Tensor:
         return torch.from_numpy(self._context.data.dataset.vectors[images])

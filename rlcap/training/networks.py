@@ -1,6 +1,5 @@
 """Builds a run's G and D. Every process builds them from the config, with the same weights."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,11 +7,14 @@ import torch
 
 from rlcap.config.settings import MAX_LENGTH, Config
 from rlcap.data.store import Dataset
-from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary
+from rlcap.data.training_record import TrainingRecord
+from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, default_min_count
 from rlcap.generators.building import Architecture, base_of, build_generator, build_tokenizer
 from rlcap.generators.interface import Generator, Tokenizer
+from rlcap.generators.lstm.tokenizer import SpellingTokenizer, choose_tokens, split_text
 from rlcap.generators.saved import SavedModel
 from rlcap.generators.vlm.architecture import vlm_architecture
+from rlcap.metrics.ragged import lengths_of
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.encoder_names import BaseModelId, is_vlm, short_name
 from rlcap.models.vlm.files import base_folder
@@ -43,6 +45,7 @@ class Networks:
         self.parent = SavedModel.load(Folder.at(config.start_from)) if config.start_from else None
         if self.parent:
             self._check_parent(self.parent)
+        self.inherited_record = self.parent.record if self.parent else TrainingRecord.empty()
         self.vocabulary = self._choose_vocabulary()
         self.discriminator_architecture: Architecture = {
             "vector_size": dataset.vectors.shape[1],
@@ -87,13 +90,31 @@ class Networks:
         return build_tokenizer(self._architecture(max_length=0), self.vocabulary)
 
     @cached_property
+    def training_ids(self) -> list[list[int]]:
+        """Each training caption in G's tokens."""
+        if isinstance(self.tokenizer, SpellingTokenizer):
+            return self.tokenizer.encode_split(self._split_captions)
+        return self.tokenizer.encode(self._dataset.training_captions())
+
+    @cached_property
+    def _split_captions(self) -> list[list[str]]:
+        return [split_text(text, self._dataset.unit) for text in self._dataset.training_captions()]
+
+    @cached_property
+    def _lstm_tokens(self) -> list[str] | None:
+        """None if the LSTM's tokens are D's words. A parent's tokens keep their ids."""
+        inherited = self.parent.generator.architecture["tokens"] if self.parent else []
+        if not (inherited if self.parent else self._config.generator.keep_spelling):
+            return None
+        min_count = self._config.min_count or default_min_count(self._dataset.counts)
+        return list(dict.fromkeys([*inherited, *choose_tokens(self._split_captions, min_count)]))
+
+    @cached_property
     def max_length(self) -> int:
         """The most tokens in a caption. By default, enough for the training captions."""
         if given := self._config.generator.max_length:
             return given
-        lengths: Sequence[int] | np.ndarray = np.diff(self._dataset.training_tokens()[1])
-        if self.pretrained:
-            lengths = list(map(len, self.tokenizer.encode(self._dataset.training_captions())))
+        lengths = lengths_of(self.training_ids)
         longest = min(np.max(lengths), _OUTLIER_FACTOR * np.percentile(lengths, 99))
         inherited = self.parent.generator.architecture["max_length"] if self.parent else 0
         return min(max(int(longest) + 1, _SHORTEST_LIMIT, inherited), MAX_LENGTH)
@@ -118,6 +139,7 @@ class Networks:
             **inherited,
             "dropout": settings.dropout,
             "max_length": max_length,
+            "tokens": self._lstm_tokens,
         }
 
     def new_generator(self, device: torch.device) -> Generator:

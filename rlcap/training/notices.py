@@ -22,6 +22,10 @@ def notices(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
             f"{truncated:,} training captions are cut to {networks.max_length} tokens. "
             "Raise generator.max_length to keep more of them."
         )
+    if seen := int(context.data.seen_in_validation.sum()):
+        yield f"Validation leaves out {seen:,} photos that the model trains or was trained on."
+    if caveat := networks.inherited_record.caveat(context.dataset):
+        yield f"{context.config.start_from}: {caveat}"
     if (validated := len(context.data.validation_rows)) < _FEW_VALIDATION_PHOTOS:
         yield (
             f"Scores on {validated} validation photos are mostly noise, and the best epoch's score "
@@ -59,6 +63,8 @@ def _lstm(context: RunContext) -> Iterator[str]:
             f"It keeps the layers and widths of {context.config.start_from}, and gains "
             f"{added:,} words."
         )
+        if not networks.generator_architecture["tokens"]:
+            yield "Like that model, it writes in lower case and without punctuation."
     elif data.dataset.training_size < _FEW_TRAINING_PHOTOS:
         yield (
             "With so few photos, an LSTM learns how captions are worded but not what photos show. "

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.sampling import no_reward
-from rlcap.generators.words import as_distinct_words, as_words
+from rlcap.generators.words import WordConverter
 from rlcap.rl.estimators import advantages
 from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import Rollouts, RolloutSampler
@@ -27,6 +27,10 @@ class RolloutWorker:
         self._context, self._features = context, context.data.features(device)
         self.generator = freeze(networks.new_generator(device), device, dtype)
         self.discriminator = freeze(networks.new_discriminator(), device, dtype)
+        self.discriminator_is_trained = True
+        """An untrained D pays no reward. Whoever loads its weights sets this."""
+        self._as_words = WordConverter(networks.tokenizer, networks.vocabulary)
+        self._as_cider_words = WordConverter(networks.tokenizer, context.corpora.all_words, True)
         self._sampler = RolloutSampler(self.generator)
         beam_search = replace(context.decoding, method="beam")
         self._decoder = Decoder(self.generator, None, networks.vocabulary, beam_search)
@@ -71,17 +75,13 @@ class RolloutWorker:
             return reward(images, self._as_words(captions))
 
         def cider(images: Tensor, captions: Tensor) -> Tensor:
-            words = as_distinct_words(captions, tokenizer, corpora.all_words)
-            return cider_reward(corpora.cider, dataset_rows)(images, words)
+            return cider_reward(corpora.cider, dataset_rows)(images, self._as_cider_words(captions))
 
-        if weights.discriminator:
+        if weights.discriminator and self.discriminator_is_trained:
             terms.append((weights.discriminator, discriminator))
         if weights.cider:
             terms.append((weights.cider, cider))
         if name := weights.function:
             reward = user_reward(name, tokenizer, self._context.data.dataset, dataset_rows)
             terms.append((weights.function_weight, reward))
-        return weighted_sum(terms)
-
-    def _as_words(self, captions: Tensor) -> Tensor:
-        return as_words(captions, self.generator.tokenizer, self._context.networks.vocabulary)
+        return weighted_sum(terms) if terms else no_reward

@@ -38,6 +38,7 @@ def test_a_dataset_gives_back_what_was_written(folder):
 def test_words_and_moments_come_from_the_training_split_alone(folder):
     dataset = Dataset(folder.path)
     assert (dataset.words, dataset.counts) == (["a", "dog", "big", "cat"], [3, 2, 1, 1])
+    assert (len(dataset.vocabulary()), len(dataset.vocabulary(min_count=2))) == (2 + 4, 2 + 2)
     tokens, starts, firsts = (part.tolist() for part in dataset.training_tokens())
     assert (tokens, starts, firsts) == ([2, 3, 2, 4, 3, 2, 5], [0, 2, 5, 7], [0, 2, 3])
     assert dataset.moments["vector_mean"] == [1, 2]

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.data.vocabulary import END, UNKNOWN, Vocabulary
-from rlcap.generators.interface import Generator, LogProbs, Step
+from rlcap.data.vocabulary import END, UNKNOWN
+from rlcap.generators.interface import Generator, LogProbs, Step, Tokenizer
 from rlcap.generators.lstm.attention import GridAttention
 from rlcap.generators.lstm.recurrence import run_lstm, step_lstm
 from rlcap.generators.softmax import gather_log_probs, pad_to_blocks
@@ -43,7 +43,7 @@ class LSTMGenerator(Generator):
 
     def __init__(
         self,
-        vocabulary: Vocabulary,
+        tokenizer: Tokenizer,
         vector_size: int,
         grid_shape: tuple[int, int],
         *,
@@ -55,17 +55,17 @@ class LSTMGenerator(Generator):
         attention_heads: int,
     ) -> None:
         super().__init__()
-        self.tokenizer, self.max_length = vocabulary, max_length
+        self.tokenizer, self.max_length = tokenizer, max_length
         self.dropout = Dropout(dropout)
         self.image = FeatureProjection(vector_size, embedding, dropout)
         self.start = nn.Linear(embedding, 2 * layers * hidden)
-        self.embedding = nn.Embedding(len(vocabulary), embedding)
+        self.embedding = nn.Embedding(len(tokenizer), embedding)
         self.lstm = nn.LSTM(embedding, hidden, layers)  # only its weights are used
         self.attention = None
         if attention_heads:
             self.attention = GridAttention(grid_shape, hidden, embedding, attention_heads, dropout)
         self.readout = nn.Linear(hidden, embedding)
-        self.word_bias = nn.Parameter(torch.zeros(len(vocabulary)))
+        self.word_bias = nn.Parameter(torch.zeros(len(tokenizer)))
         # The embedding is tied to the output layer. It is stored at the output's scale.
         nn.init.normal_(self.embedding.weight, std=embedding**-0.5)
         self._input_scale = embedding**0.5 / 2

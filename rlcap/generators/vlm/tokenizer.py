@@ -7,6 +7,7 @@ from itertools import takewhile
 
 import tokenizers
 
+from rlcap.data.tokenizer import Unit
 from rlcap.data.vocabulary import END
 from rlcap.generators.vlm.architecture import DEFAULT_PROMPT
 from rlcap.models.encoder_names import BaseModelId
@@ -48,8 +49,13 @@ class VLMTokenizer:
         rows = [self.swap_end_id(list(takewhile(lambda i: i != END, row))) for row in captions]
         return [text.strip() for text in self._backend.decode_batch(rows)]
 
-    def word_starts(self) -> list[bool]:
-        """A token starts a word if it starts with white space, unless punctuation follows."""
+    def word_starts(self, unit: Unit) -> list[bool]:
+        """A token starts a word if it starts with white space, unless punctuation follows.
+
+        In a script without spaces, every token counts.
+        """
+        if unit == "character":
+            return [index != END for index in range(len(self))]
         context = self._backend.encode(_PROBE).ids  # a decoder drops the first token's space
         skip = len(self._backend.decode(context))
         rows = [[*context, index] for index in self.swap_end_id(range(len(self)))]

@@ -44,7 +44,8 @@ def load_model(base: BaseModelId, dtype: torch.dtype, shared: bool = False) -> A
 
 
 def _from_folder(folder: Path, dtype: torch.dtype) -> Any:
-    model, report = transformers.AutoModelForImageTextToText.from_pretrained(
+    models: Any = transformers.AutoModelForImageTextToText
+    model, report = models.from_pretrained(
         folder,
         dtype=dtype,
         use_safetensors=True,

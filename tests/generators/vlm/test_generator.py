@@ -194,7 +194,7 @@ def test_length_limits_count_words_and_not_tokens(one_pair, method):
     one_pair.ours.max_length = 100
     found = Decoder(one_pair.ours, None, NO_WORDS, options).ranked_tokens(one_pair.features)
     rows = [row for candidates in found for row in candidates]
-    starts = one_pair.tokenizer.word_starts()
+    starts = one_pair.tokenizer.word_starts("word")
     assert {1 + sum(starts[token] for token in row[1:]) for row in rows} <= {2, 3}
     assert max(row.index(END) for row in rows) > 3
 

@@ -29,5 +29,5 @@ def test_a_caption_gets_the_tokens_that_it_has_in_the_models_own_chat(tiny_vlm, 
     [ids] = tokenizer.encode([caption])
     assert whole[len(prompt) :][: len(ids) + 1] == tokenizer.swap_end_id([*ids, END])
     assert tokenizer.decode([ids]) == [caption]
-    starts = tokenizer.word_starts()
+    starts = tokenizer.word_starts("word")
     assert sum(starts[token] for token in ids[1:]) in (4, 5)  # the comma's space may be a token
