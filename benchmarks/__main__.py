@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 # Each is a function of that name in this module, which is imported only if it runs.
-_HOMES = {
+_MODULES = {
     "rollouts": "kernels",
     "pretrain": "kernels",
     "policy_step": "kernels",
@@ -21,12 +21,12 @@ _HOMES = {
     "traffic": "traffic",
     "memory": "memory",
 }
-_OF_THE_TABLE = list(_HOMES)[:6]
+_WITH_SIZES = list(_MODULES)[:6]
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(_HOMES)))
+@click.argument("names", nargs=-1, type=click.Choice(list(_MODULES)))
 @click.option(
     "--data",
     envvar="RLCAP_TEST_DATA",
@@ -45,11 +45,11 @@ def main(
 
     keep_freed_memory()  # for the baselines too
     bench, results = Bench(data, prepared), dict[str, Any]()
-    for name in names or _HOMES:
-        benchmark = getattr(import_module(f"benchmarks.{_HOMES[name]}"), name)
+    for name in names or _MODULES:
+        benchmark = getattr(import_module(f"benchmarks.{_MODULES[name]}"), name)
         results[name] = benchmark(bench, Size(whole=True))
         _show(name, results[name], as_json)
-        for label, size in SIZES.items() if sizes and name in _OF_THE_TABLE else ():
+        for label, size in SIZES.items() if sizes and name in _WITH_SIZES else ():
             if not (name == "encode" and size.words):
                 figures = results[name].setdefault("sizes", {})[label] = benchmark(bench, size)
                 _show(f"{name}, {label}", figures, as_json)

@@ -1,5 +1,6 @@
 """A dataset of COCO's size against a tenth of it, with made-up captions and features."""
 
+import hashlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -47,19 +48,20 @@ def _train(images: int) -> tuple[float, float, float]:
 
 
 def write_made_up(path: Path, images: int) -> None:
-    """Five captions an image, of Zipf's words, with features of the default encoder's size."""
-    chance, frequencies = np.random.default_rng(0), 1 / np.arange(1, _WORDS + 1)
-    lengths = chance.integers(7, 15, 5 * images)
+    """Five captions an image, of Zipf's words, with features of DINOv2's size."""
+    rng, frequencies = np.random.default_rng(0), 1 / np.arange(1, _WORDS + 1)
+    lengths = rng.integers(7, 15, 5 * images)
     spelled = np.array([f"w{word}" for word in range(_WORDS)], object)
-    words = spelled[chance.choice(_WORDS, lengths.sum(), p=frequencies / frequencies.sum())]
-    captions = [" ".join(own) for own in np.split(words, lengths.cumsum()[:-1])]
+    words = spelled[rng.choice(_WORDS, lengths.sum(), p=frequencies / frequencies.sum())]
+    captions = [" ".join(caption) for caption in np.split(words, lengths.cumsum()[:-1])]
     names = list(map(str, range(images)))
-    columns = dict.fromkeys(("id", "path", "digest"), names) | {
+    columns = dict.fromkeys(("id", "path"), names) | {
+        "digest": [hashlib.sha256(name.encode()).hexdigest() for name in names],
         "references": [captions[5 * image : 5 * image + 5] for image in range(images)],
         "split": ["train"] * (images - _HELD_OUT) + ["val"] * _HELD_OUT,
     }
     vectors, grids = (
-        np.resize(chance.standard_normal((97, *shape)).astype(np.float16), (images, *shape))
+        np.resize(rng.standard_normal((97, *shape)).astype(np.float16), (images, *shape))
         for shape in ((768,), (36, 384))
     )
     with (folder := Folder.at(path)).claim(DATASET):

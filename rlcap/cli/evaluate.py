@@ -10,7 +10,9 @@ from rlcap.cli.score import print_scores
 
 @click.command("eval", cls=Command)
 @click.argument("model")
-@click.option("--data", required=True, metavar="DATA", help="A folder from `rlcap prepare`.")
+@click.option(
+    "--data", required=True, metavar="DATA", help="A folder from `rlcap prepare`, or a source."
+)
 @click.option("--split", default="test", show_default=True, help="train, val or test.")
 @decoding_options
 @click.option(
@@ -20,7 +22,7 @@ from rlcap.cli.score import print_scores
 )
 @json_option
 def evaluate(model: str, data: str, as_json: bool, **options: Any) -> None:
-    """Score a model on a split of a dataset."""
+    """Score a model on a split of a dataset, without the photos that it was trained on."""
     from rlcap.api import evaluation
     from rlcap.runtime.memory import keep_freed_memory
 

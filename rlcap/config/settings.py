@@ -27,12 +27,12 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _yes_is_not_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
         if (
             isinstance(value, bool)
             and cls.model_fields[str(info.field_name)].annotation is not bool
         ):
-            raise PydanticCustomError("switch", "This setting is not a switch")
+            raise PydanticCustomError("switch", "This setting does not take true or false")
         return value
 
 
@@ -40,7 +40,7 @@ class Data(Section):
     path: str | None = None
     """A prepared dataset. `--data` sets it, and it overrides the rest of this section."""
     source: str | None = None
-    """What to prepare into `RUN/data` otherwise: anything that `rlcap prepare` takes."""
+    """Without `path`, the source to prepare into `RUN/data`: anything that `rlcap prepare` takes."""
     encoder: str | None = None
     """[The encoder](data.md#encoders) for `source`. With null, `smolvlm`, or `dinov2` for an
     LSTM."""
@@ -60,10 +60,10 @@ class Schedule(Section):
     discriminator_epochs: NonNegativeFloat = 0.25
     """The paper's d: epochs of D in each round. It may be a fraction."""
     turn_batches: PositiveInt | None = 8
-    """Batches of G before D gets its share of the round. With null, G finishes its epochs first."""
+    """How many batches G trains on before D's turn. With null, G finishes its round first."""
     epoch_images: PositiveInt | None = None
-    """Makes an epoch this many images, rounded up to whole batches. The next one goes on with the
-    other images."""
+    """Makes an epoch this many images, rounded up to whole batches. The next epoch continues with
+    the remaining images."""
 
 
 class Generator(Section):
@@ -130,7 +130,7 @@ class Policy(Section):
     estimator: Literal[
         "leave_one_out", "self_critical", "ppo", "monte_carlo", "monte_carlo_baseline"
     ] = "leave_one_out"
-    """How tokens get their credit for the reward."""
+    """[How each token's advantage is estimated](method.md#estimators)."""
     samples: PositiveInt = 5
     """Captions sampled for each image."""
     completions: PositiveInt = 16
@@ -144,11 +144,11 @@ class Policy(Section):
     likelihood_weight: NonNegativeFloat = 0.05
     """Weight of the likelihood of one human caption for each image, added to the policy's loss."""
     max_lag: NonNegativeInt = 7
-    """How many batches old G's weights may be in the rollout actors. Above 0, they sample half as
-    many ahead and D trains while the learner updates, and D's weights are one turn old."""
+    """How many updates behind the learner the rollout actors' weights may be. Above 0, sampling,
+    G's updates and D's updates all run at once, and rewards come from D's previous turn."""
 
     @model_validator(mode="after")
-    def _has_others_to_compare_with(self) -> Self:
+    def _needs_two_samples(self) -> Self:
         if self.estimator in ("leave_one_out", "ppo") and self.samples < 2:
             raise ValueError(f"{self.estimator} needs at least 2 samples")
         return self
@@ -165,7 +165,7 @@ class Reward(Section):
     """Its weight."""
 
     @model_validator(mode="after")
-    def _pays_something(self) -> Self:
+    def _needs_a_positive_weight(self) -> Self:
         if not (self.discriminator or self.cider or (self.function and self.function_weight)):
             raise ValueError("at least one weight must be above 0")
         return self
@@ -218,7 +218,7 @@ class Search(Section):
     trials: PositiveInt | None = None
     """How many to try, for `random` and `optuna`. With null, as many as there are combinations."""
     minutes: PositiveFloat | None = None
-    """Stops the search after this long, once a trial is done. The same command goes on with it."""
+    """Stops the search after this long, once a trial is done. The same command resumes it."""
     concurrent: PositiveInt | None = None
     """Most trials that run at once. With null, as many as fit."""
     prune: bool = True
@@ -256,7 +256,7 @@ class Config(Section):
     search: Search = Search()
 
     @model_validator(mode="after")
-    def _has_a_generator_to_start_with(self) -> Self:
+    def _needs_pretraining_or_a_parent(self) -> Self:
         if not self.schedule.generator_pretrain_epochs and not self.start_from:
             raise ValueError("schedule.generator_pretrain_epochs can be 0 only with start_from")
         return self

@@ -139,7 +139,7 @@ def test_agreement_is_the_mean_cosine_of_ngram_counts():
     torch.testing.assert_close(agreement(candidates, samples), expected)
 
 
-def test_consensus_is_a_photos_own_and_follows_the_discriminator():
+def test_consensus_is_independent_of_the_batch_and_uses_the_discriminator():
     generator, features, discriminator = (
         small_generator(),
         random_features(12),
@@ -159,7 +159,7 @@ def test_consensus_is_a_photos_own_and_follows_the_discriminator():
         assert discriminator(padded(*own), features.vectors)[:, image].argmax() == 0
 
 
-def test_options_imply_their_method_and_idle_or_wrong_ones_are_refused():
+def test_options_imply_their_method_and_unused_or_invalid_ones_are_refused():
     own = DecodingOptions("consensus", length_bonus=0.5)
     assert own.updated(beam=None, count=2) == DecodingOptions(
         "consensus", length_bonus=0.5, count=2

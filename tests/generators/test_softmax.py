@@ -6,7 +6,7 @@ from rlcap.runtime.rng import fold_in
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_draws_follow_each_rows_softmax_across_blocks(dtype):
+def test_samples_follow_each_rows_softmax_across_blocks(dtype):
     torch.manual_seed(0)
     logits, draws = torch.randn(2, 192).to(dtype), 200_000
     logits[0, 64:128] = logits[1, :3] = -torch.inf
@@ -30,12 +30,12 @@ def test_the_extreme_random_numbers_never_pick_a_forbidden_word():
 
 @pytest.mark.parametrize("words", [64, 192, 1024])
 @pytest.mark.parametrize("count", [1, 3, 70])
-def test_top_words_are_topks(words, count):
+def test_top_tokens_matches_topk(words, count):
     scores = torch.randn(20, words, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(top_tokens(scores, count), tuple(scores.topk(min(count, words))))
 
 
-def test_picks_and_their_gradient_match_a_log_softmax():
+def test_gathered_log_probs_and_their_gradient_match_log_softmax():
     torch.manual_seed(0)
     logits, weights = torch.randn(4, 9, requires_grad=True), torch.randn(30)
     rows, words = torch.randint(3, (30,)), torch.randint(9, (30,))

@@ -20,7 +20,7 @@ def plain_reading(discriminator, caption):
 
 
 @pytest.mark.usefixtures("layout")
-def test_it_reads_and_learns_as_a_convolution_over_each_caption_alone():
+def test_encodings_and_gradients_match_a_plain_convolution():
     discriminator = small_discriminator(sees_image=False)
     expected = torch.stack([plain_reading(discriminator, unpadded(row)) for row in CAPTIONS])
     weights = [discriminator.embedding.weight, *discriminator.filters.parameters()]

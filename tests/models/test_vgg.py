@@ -5,7 +5,7 @@ from rlcap.models.vgg import optimize_for_cpu
 
 
 @torch.no_grad()
-def test_a_streamlined_vgg_gives_the_same_features():
+def test_the_optimized_vgg_gives_the_same_features():
     torch.manual_seed(0)
     network = timm.create_model("vgg11", num_classes=0, mlp_ratio=0.01).eval()
     images = torch.randn(3, 3, 224, 224)

@@ -3,7 +3,6 @@ import torch
 
 from rlcap.data.vocabulary import UNKNOWN
 from rlcap.rl.corpus import Corpus
-from rlcap.training.batches import Batches
 from rlcap_envs import CaptionEpisodes
 from tests.small import LENGTH, WORDS, unpadded
 
@@ -27,7 +26,7 @@ def test_human_captions_are_encoded_as_the_environment_encodes_generated_ones():
         torch.testing.assert_close(row, episode.tokens[0])
 
 
-def test_cut_captions_are_counted():
+def test_truncated_captions_are_counted():
     assert make_corpus().truncated == 1
 
 
@@ -37,16 +36,8 @@ def test_the_discriminator_gets_every_caption_that_g_could_write_and_no_other():
     assert list(map(unpadded, rows[present])) == expected
 
 
-def test_keys_pick_among_all_of_an_images_own_captions():
+def test_a_random_caption_can_be_any_of_the_images_captions():
     corpus, images = make_corpus(), torch.arange(3)
     picks = torch.cat([corpus.random_caption(images, key).captions for key in range(40)], dim=1)
     for picked, own in zip(picks, corpus.all_captions(images).captions, strict=True):
         assert set(map(unpadded, picked)) == set(map(unpadded, own))
-
-
-def test_an_epoch_visits_each_image_once_and_a_step_alone_decides_its_batch():
-    batches = Batches(10, 4, "seed")
-    epochs = [np.concatenate([batches[3 * epoch + i] for i in range(3)]) for epoch in range(2)]
-    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(10))
-    assert (epochs[0] != epochs[1]).any()
-    assert (Batches(10, 4, "seed")[3] == epochs[1][:4]).all()

@@ -26,7 +26,7 @@ def test_cider_counts_the_end_token_and_nothing_after_it():
     assert ended == followed
 
 
-def test_a_weighted_sum_asks_once_about_each_distinct_pair():
+def test_a_weighted_sum_scores_each_distinct_pair_once():
     asked = []
 
     def words(images, captions):

@@ -32,7 +32,7 @@ def on(device, features):
     return Features(*(part.to(device) for part in features))
 
 
-def test_no_token_takes_a_round_trip_to_the_host():
+def test_no_decoding_or_training_step_reads_a_tensor_on_the_host():
     generator, features = small_generator(layers=2).to("meta"), on("meta", random_features(3))
     keys = torch.arange(3, device="meta")
     captions = RolloutSampler(generator).roll_out(features, None, keys, samples=5).captions
@@ -50,7 +50,7 @@ def test_no_token_takes_a_round_trip_to_the_host():
 
 
 @needs_a_gpu
-def test_replayed_sampling_follows_new_inputs_and_new_weights():
+def test_sampling_as_a_cuda_graph_uses_new_inputs_and_weights():
     on_cpu, on_gpu = RolloutSampler(small_generator()), RolloutSampler(small_generator().cuda())
     for seed in range(3):
         features, keys = random_features(50, seed), fold_in(seed, torch.arange(50))
@@ -62,7 +62,7 @@ def test_replayed_sampling_follows_new_inputs_and_new_weights():
 
 
 @needs_a_gpu
-def test_replayed_updates_match_the_cpus(monkeypatch):
+def test_generator_updates_as_a_cuda_graph_match_the_cpu(monkeypatch):
     monkeypatch.setattr(
         "rlcap.runtime.devices._DYNAMIC_SHAPE_DEVICES", set()
     )  # dropout follows the layout
@@ -91,7 +91,7 @@ def test_replayed_updates_match_the_cpus(monkeypatch):
         DecodingOptions("sample", top_p=0.9, top_k=3),
     ],
 )
-def test_replayed_decoding_matches_the_cpus(decoding):
+def test_decoding_as_a_cuda_graph_matches_the_cpu(decoding):
     on_cpu, on_gpu = (
         Decoder(
             small_generator(layers=2).to(each), small_discriminator().to(each), VOCABULARY, decoding
@@ -105,7 +105,7 @@ def test_replayed_decoding_matches_the_cpus(decoding):
 
 
 @needs_a_gpu
-def test_token_values_match_the_cpus():
+def test_prefix_values_on_a_gpu_match_the_cpu():
     def values(device):
         features, keys = (
             on(device, random_features(20)),
@@ -121,7 +121,7 @@ def test_token_values_match_the_cpus():
 
 
 @needs_a_gpu
-def test_the_discriminators_replayed_updates_match_the_cpus():
+def test_discriminator_updates_as_a_cuda_graph_match_the_cpu():
     trainers = []
     for device in ("cpu", "cuda"):
         (model := small_discriminator().to(device)).dropout.p = model.image_match.dropout.p = 0

@@ -3,7 +3,7 @@ import torch
 from rlcap.runtime.rng import fold_in
 
 
-def test_fold_is_splitmix64():
+def test_fold_in_is_splitmix64():
     def plain(state, number):
         mixed = (state + (number + 1) * 0x9E3779B97F4A7C15) % 2**64
         mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9 % 2**64

@@ -7,7 +7,7 @@ from rlcap.storage.folder import Folder
 from rlcap.training.checkpoints import load_checkpoint, read_state, save_checkpoint, write_state
 
 
-def test_no_changed_byte_gives_another_state(tmp_path):
+def test_a_checkpoint_with_a_flipped_bit_never_loads_as_another_state(tmp_path):
     folder, state = Folder.at(tmp_path), {"weights": torch.arange(9.0), "updates": 7}
     write_state(folder, "whole", state)
     content, refused = folder.read("whole"), 0
@@ -21,7 +21,7 @@ def test_no_changed_byte_gives_another_state(tmp_path):
     assert refused > len(content) / 4
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
+def test_loading_falls_back_to_the_previous_checkpoint(tmp_path):
     def damage(name):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
 
@@ -41,9 +41,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
     assert len(folder.names()) == 2
 
 
-def test_only_losses_with_no_epoch_between_them_end_a_run():
-    patience = RetryBudget()
+def test_the_retry_budget_ends_a_run_after_five_failures_in_one_epoch():
+    retries = RetryBudget()
     for epochs in [0, 0, 0, 0, 1, 2, 2, 2, 2]:
-        patience.record_failure(epochs)
+        retries.record_failure(epochs)
     with pytest.raises(UserError, match="5 times in epoch 3"):
-        patience.record_failure(2)
+        retries.record_failure(2)

@@ -24,7 +24,7 @@ def test_a_discriminator_learns_to_reject_generated_and_mismatched_captions(imag
     assert trainer.updates == 150
 
 
-def test_the_guard_holds_a_discriminator_until_the_generator_catches_up():
+def test_the_discriminator_skips_batches_while_its_accuracy_is_too_high():
     trainer, (vectors, human, _), metrics = train_discriminator(3, 0.8)
     assert [bool(f["skipped"]) for f in metrics] == [f["accuracy"] > 0.8 for f in metrics]
     assert 0 < trainer.updates < 100
@@ -32,7 +32,7 @@ def test_the_guard_holds_a_discriminator_until_the_generator_catches_up():
     assert not trainer.update(vectors, human, human.captions[:, 0])["skipped"]
 
 
-def test_further_passes_move_a_caption_less_than_plain_updates_do():
+def test_ppos_later_passes_move_a_caption_less_than_plain_updates_do():
     features, captions = random_features(1), padded([2, 3])[None]
     batch = make_train_batch(
         None, Samples(captions, torch.tensor([[[1.0, 0, 0, 0]]]).expand(1, 1, LENGTH))
