@@ -40,7 +40,7 @@ class Data(Section):
     path: str | None = None
     """A prepared dataset. `--data` sets it, and it overrides the rest of this section."""
     source: str | None = None
-    """Without `path`, the source to prepare into `RUN/data`: anything that `rlcap prepare` takes."""
+    """Without `path`, what to prepare into `RUN/data`: any source of `rlcap prepare`."""
     encoder: str | None = None
     """[The encoder](data.md#encoders) for `source`. With null, `smolvlm`, or `dinov2` for an
     LSTM."""
