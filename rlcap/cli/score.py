@@ -2,8 +2,6 @@
 
 import gc
 import json
-import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import click
 
 from rlcap.cli.command import Command, json_option
 from rlcap.runtime.errors import UserError
+from rlcap.storage.files import write_output
 
 _FILE = click.Path(path_type=Path)
 _DIVERSITY = {
@@ -76,40 +75,8 @@ def score(
     finally:
         gc.enable()
     if per_image is not None:
-        _write_output(per_image, json.dumps(scores.pop("per_image"), indent=1) + "\n")
+        write_output(per_image, json.dumps(scores.pop("per_image"), indent=1) + "\n")
     print_scores(scores, as_json)
-
-
-def _write_output(path: Path, text: str) -> None:
-    try:
-        if path.exists() and os.path.samestat(path.stat(), os.fstat(1)):
-            click.echo(text, nl=False)  # /dev/stdout, even when it is redirected to a file
-        elif path.exists() and not path.is_file():
-            path.write_text(text)  # a pipe or a device
-        else:
-            _write_atomically(Path(os.path.realpath(path)), text)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}. Any earlier file is unchanged. "
-            "Check the folder and its free space."
-        ) from error
-
-
-def _write_atomically(path: Path, text: str) -> None:
-    """Like `Folder.write`, whose import of pyarrow would slow the command's start."""
-    partial = path.with_name(f".rlcap-{os.urandom(8).hex()}.partial")
-    try:
-        with partial.open("x") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def print_scores(scores: dict[str, Any], as_json: bool) -> None:
