@@ -1,4 +1,4 @@
-"""Folders on a pyarrow filesystem, whose files appear whole or not at all."""
+"""Folders on a pyarrow filesystem, with atomic writes and locks."""
 
 import fnmatch
 import hashlib
@@ -6,10 +6,9 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
@@ -20,13 +19,15 @@ from filelock import FileLock, Timeout
 from pyarrow import fs
 
 from rlcap.runtime.errors import UserError
+from rlcap.storage.files import PARTIAL, atomic_write
 from rlcap.storage.formats import Format
-from rlcap.storage.leases import Lease
+from rlcap.storage.leases import Lease, any_lost, check_leases, leases_over
+from rlcap.storage.uploads import atomic_upload, make_folder
+from rlcap.storage.validation import check_schema, parse_json, parse_manifest
 
 PathLike = str | os.PathLike[str]
 
 _LOCK = ".lock"
-_PARTIAL = ".partial"
 _CHUNK = 2**26
 
 
@@ -43,7 +44,9 @@ class Folder:
     filesystem: fs.FileSystem
     path: str
     address: str
-    """What `at` takes to give this folder on any node."""
+    """The path or URL that opens this folder on any node."""
+    inherited_leases: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The leases that the process which sent this object held on the folder."""
 
     @classmethod
     def at(cls, address: PathLike) -> "Folder":
@@ -57,7 +60,7 @@ class Folder:
                 "the environment instead."
             )
         place, mark, options = url.partition("?")
-        try:  # a name is taken as typed, as AWS's own tools take it
+        try:  # the name is literal and not percent-encoded, as in AWS's own tools
             filesystem, path = fs.FileSystem.from_uri(quote(place, ":/@+") + mark + options)
         except (pa.ArrowException, OSError, ImportError) as error:
             raise UserError(f"{url} cannot be used as storage: {error}") from None
@@ -68,14 +71,19 @@ class Folder:
         return self.address
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.filesystem, f"{self.path}/{name}", below(self.address, name))
+        address = below(self.address, name)
+        return Folder(self.filesystem, f"{self.path}/{name}", address, self.inherited_leases)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A trial that is sent a folder may write to it only while the sender's leases hold."""
+        return Folder, (self.filesystem, self.path, self.address, self._leases())
 
     @property
     def is_local(self) -> bool:
         return self.filesystem.type_name == "local"
 
     def workspace(self) -> "Folder":
-        """This folder if it is local, and otherwise its own place in this node's cache."""
+        """This folder if it is local, and otherwise a folder for it in this node's cache."""
         if self.is_local:
             return self
         name = hashlib.sha256(self.address.rstrip("/").encode()).hexdigest()[:16]
@@ -95,7 +103,7 @@ class Folder:
         if self.is_local:
             return pa.memory_map(f"{self.path}/{name}")
         with (local := self.workspace()).lock():
-            # A copy counts only if the file is still the same after it.
+            # Fetch it again if it changed during the download.
             while not local.has(copy := f"{name}@{self._stamp(name)}"):
                 for stale in fnmatch.filter(local.names(), f"{name}@*"):
                     local.remove(stale)
@@ -122,54 +130,47 @@ class Folder:
         return f"{info.size}-{info.mtime_ns}"
 
     def read_json(self, name: str) -> Any:
-        try:
-            return json.loads(self.read(name))
-        except ValueError as error:
-            raise UserError(f"{self / name} is damaged ({error}). Restore it.") from error
+        """The file's content. A file that has a schema is checked against it."""
+        value = parse_json(self.read(name), str(self / name))
+        check_schema(value, name, str(self / name))
+        return value
+
+    def read_manifest(self, kind: Format) -> dict[str, Any]:
+        """The manifest, upgraded to the current format version and checked."""
+        if not self.has(kind.manifest):
+            raise UserError(
+                f"{self} is not an rlcap {kind.name}: it has no {kind.manifest} that rlcap wrote. "
+                "Check the path."
+            )
+        content, file = self.read(kind.manifest), str(self / kind.manifest)
+        return parse_manifest(content, kind, file, lambda name: self._info(name).size or 0)
 
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
-        """Opens a file for writing. It takes its name only once the block has succeeded."""
+        """Opens a file for writing. It appears under its name only if the block succeeds."""
+        path = f"{self.path}/{name}"
         try:
-            with (self._create_local if self.is_local else self._create_remote)(name) as file:
+            if self.is_local:
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                writer = atomic_write(Path(path), Path(path + PARTIAL))
+            else:
+                writer = atomic_upload(self.filesystem, path, self._leases())
+            with writer as file:
                 yield file
         except OSError as error:
             raise UserError(
-                f"{self / name} could not be written: {error.strerror or error}. What was saved "
-                "before it is whole. Repeat the command once there is room and access."
+                f"{self / name} could not be written: {error.strerror or error}. Files saved "
+                "earlier are intact. Check the free space and permissions, and repeat the command."
             ) from error
 
-    @contextmanager
-    def _create_local(self, name: str) -> Iterator[IO[bytes]]:
-        partial = Path(self.path, name + _PARTIAL)
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())  # or a power cut could leave the name without the content
-            partial.replace(Path(self.path, name))
-        finally:
-            partial.unlink(missing_ok=True)
-
-    @contextmanager
-    def _create_remote(self, name: str) -> Iterator[IO[bytes]]:
-        """pyarrow commits a stream that is closed half way, so the file is finished here first."""
-        first = name if self._is_object_store else name + _PARTIAL
-        with tempfile.NamedTemporaryFile(prefix="rlcap-") as file:
-            yield file
-            file.flush()
-            self._make()
-            fs.copy_files(file.name, f"{self.path}/{first}", None, self.filesystem)
-        if first != name:
-            self.rename(first, name)
-
     def rename(self, old: str, new: str) -> None:
+        self.check_lock()
         self.filesystem.move(f"{self.path}/{old}", f"{self.path}/{new}")
 
     def remove(self, name: str) -> None:
-        """Deletes a file or a folder, if it is there."""
+        """Deletes a file or a folder, if it exists."""
         if (info := self._info(name)).type != fs.FileType.NotFound:
+            self.check_lock()
             (self.filesystem.delete_file if info.is_file else self.filesystem.delete_dir)(info.path)
 
     def write(self, name: str, content: bytes) -> None:
@@ -177,28 +178,16 @@ class Folder:
             file.write(content)
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write(name, json.dumps(value, indent=1, ensure_ascii=False).encode())
+        # An undecodable byte of a file name is a surrogate, which is written as JSON's escape.
+        text = json.dumps(value, indent=1, ensure_ascii=False)
+        self.write(name, text.encode(errors="backslashreplace"))
 
     def write_manifest(self, kind: Format, fields: Mapping[str, Any]) -> None:
         self.write_json(kind.manifest, {"format_version": kind.version, **fields})
 
-    def read_manifest(self, kind: Format) -> dict[str, Any]:
-        manifest = self.read_json(kind.manifest) if self.has(kind.manifest) else None
-        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
-            raise UserError(
-                f"{self} is not an rlcap {kind.name}: it has no {kind.manifest} that rlcap wrote. "
-                "Check the path."
-            )
-        if manifest["format_version"] > kind.version:
-            raise UserError(
-                f"{self} is a {kind.name} of format version {manifest['format_version']}, and this "
-                f"rlcap reads up to version {kind.version}. Upgrade rlcap."
-            )
-        return kind.upgrade(manifest)
-
     @contextmanager
     def lock(self, name: str = _LOCK, wait: bool = True) -> Iterator[None]:
-        """Keeps other processes out, on any node. A killed process holds no lock."""
+        """Excludes other processes, on any node. A killed process's lock is freed."""
         if self.is_local:
             lock: FileLock | Lease = FileLock(f"{self.path}/{name}", thread_local=False)
         else:
@@ -217,14 +206,14 @@ class Folder:
 
     @contextmanager
     def claim(self, kind: Format, wait: bool = False) -> Iterator[dict[str, Any]]:
-        """Holds the folder for writing and yields its manifest.
+        """Locks the folder for writing and yields its manifest.
 
-        Refuses a folder that holds anything but this kind, and one that another process holds.
+        Refuses a folder that has other content, and one that another process has locked.
         """
         self._make()
         if kind.manifest in (names := self.names()):
             self.read_manifest(kind)
-        elif names - {_LOCK, kind.manifest + _PARTIAL}:
+        elif names - {_LOCK, kind.manifest + PARTIAL}:
             raise UserError(
                 f"{self} holds other files and is not an rlcap {kind.name}. "
                 "Choose a new or empty folder."
@@ -235,15 +224,22 @@ class Folder:
             yield self.read_manifest(kind)
 
     def share(self, kind: Format) -> None:
-        """Makes this a folder of a kind that many processes write to, or checks that it is one."""
+        """Creates or checks a folder that many processes write to, and leaves it unlocked."""
         with self.claim(kind, wait=True):
             pass
 
+    def check_lock(self) -> None:
+        """Raises a `UserError` if a lease on this folder, or on one above it, has expired."""
+        check_leases(self.filesystem, self._leases())
+
     @property
-    def _is_object_store(self) -> bool:
-        """There an upload appears whole, and a folder is only the start of its files' names."""
-        return self.filesystem.type_name in ("s3", "gcs")
+    def lost_lock(self) -> bool:
+        """Whether this process has seen such a lease expire. It sends no request."""
+        return any_lost(self._leases())
+
+    def _leases(self) -> tuple[str, ...]:
+        held = leases_over(self.filesystem, self.path)
+        return tuple(dict.fromkeys([*self.inherited_leases, *held]))
 
     def _make(self) -> None:
-        if not self._is_object_store:
-            self.filesystem.create_dir(self.path)
+        make_folder(self.filesystem, self.path)

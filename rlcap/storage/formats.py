@@ -13,7 +13,7 @@ class Format:
     name: str
     version: int
     upgrade: Callable[[Fields], Fields] = dict
-    """Turns the manifest of any earlier version into today's."""
+    """Upgrades the manifest of any earlier version to the current one."""
 
     @property
     def manifest(self) -> str:

@@ -1,9 +1,10 @@
-"""The run folder: what `train` and `tune` leave in it, and what a resumed command must match."""
+"""The run folder: what `train` and `tune` write, and what a resumed command must match."""
 
 from typing import Any, NamedTuple
 
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
+from rlcap.storage.validation import damaged
 
 HISTORY = "history.json"
 CAPTIONS = "captions.json"
@@ -14,6 +15,8 @@ EVENTS = "events"
 PRUNED = "pruned"
 """An empty file in a trial that ASHA stopped."""
 REPORT = "report.html"
+THUMBNAILS = "thumbnails.json"
+"""The report's pictures, by the path of their photo."""
 BEST_CONFIG = "best.yaml"
 ENDED = ("done", "pruned")
 
@@ -79,11 +82,15 @@ def trial_row(run: Folder, number: int, settings: dict[str, Any], metric: str) -
     """A trial's row in the search's table. `seconds_alone` includes its cached epochs."""
     folder, name = trial_folder(run, number), f"val/{metric}"
     history = history_of(folder)
+    status = "done" if folder.has(RESULT) else "pruned" if folder.has(PRUNED) else "waiting"
+    score = max((record[name] for record in history if name in record), default=None)
+    if status in ENDED and score is None:
+        raise damaged(folder / HISTORY, f"the trial has ended, but {name} is missing")
     return {
         "trial": number,
         "settings": settings,
-        "status": "done" if folder.has(RESULT) else "pruned" if folder.has(PRUNED) else "waiting",
-        "score": max((record[name] for record in history if name in record), default=None),
+        "status": status,
+        "score": score,
         "epochs": len(history),
         "seconds": sum(record["seconds/epoch"] for record in history if "cached" not in record),
         "seconds_alone": sum(record["seconds/epoch"] for record in history),

@@ -44,7 +44,7 @@ def test_a_file_that_is_being_replaced_is_read_whole(folder):
     assert len(folder.read_json("file")) == 39
 
 
-def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
+def test_a_full_disk_gives_a_message_and_keeps_the_earlier_file(tmp_path):
     (folder := Folder.at(tmp_path)).write("file", b"whole")
     (tmp_path / "file.partial").symlink_to("/dev/full")
     with pytest.raises(UserError, match="file could not be written: No space left"):
@@ -52,7 +52,7 @@ def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
     assert (folder.names(), folder.read("file")) == ({"file"}, b"whole")
 
 
-def test_a_folder_is_refused_while_it_is_held_and_if_it_is_anothers(folder):
+def test_a_locked_folder_and_a_folder_of_another_kind_are_refused(folder):
     with folder.claim(THING), pytest.raises(UserError, match="Another process"):
         folder.claim(THING).__enter__()
     with folder.claim(THING) as manifest:
@@ -61,7 +61,7 @@ def test_a_folder_is_refused_while_it_is_held_and_if_it_is_anothers(folder):
         folder.share(Format("other", 1))
 
 
-def test_a_lock_lets_one_in_at_a_time(folder):
+def test_a_lock_has_one_holder_at_a_time(folder):
     def count(_):
         with folder.lock():
             number = folder.read_json("count")
@@ -103,7 +103,7 @@ def test_a_node_fetches_each_version_of_a_file_once(bucket):
 
 @pytest.mark.parametrize("options", ["", "?region=us-east-1"])
 @pytest.mark.parametrize("name", ["run", "my run", "läufe/#1 100%"])
-def test_a_folders_address_leads_back_to_it(bucket, options, name):
+def test_a_folders_address_opens_the_same_folder(bucket, options, name):
     (inner := Folder.at(f"{bucket}/{options}") / name / "data").write("file", b"here")
     assert Folder.at(inner.address).read("file") == b"here"
 

@@ -9,10 +9,10 @@ def kept(config, overrides):
     return settings_to_keep(STORED, origin_of(config, overrides)).keys() & {*list(STORED)[4:]}
 
 
-def test_a_resumed_run_keeps_only_the_values_that_rlcap_chose_for_it():
+def test_a_resumed_run_keeps_only_its_original_defaults():
     assert kept("quick", {}) == {"batch_size", "min_count"}
     assert kept("quick", {"min_count": 3}) == {"batch_size"}
 
 
-def test_another_config_keeps_nothing_and_so_is_compared_in_full():
+def test_resuming_with_another_config_keeps_no_stored_value():
     assert kept("paper", {}) == kept(None, {}) == set()
