@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rlcap.config.files import flatten, load_config, settings_of
-from rlcap.config.settings import Config
+from rlcap.config.settings import Config, Search
 from rlcap.runtime.errors import UserError
 
 _MAX_TRIALS = 10_000
+_MAX_RANGE_END = 10**15  # ranges are sampled as floats, which are exact up to about here
 _UNSEARCHABLE = (
     "cache",
     "data.",
@@ -51,7 +52,7 @@ class TrialPlan(NamedTuple):
     space: Space
     total: int
     choices: list[Choice] | None
-    """None if Optuna proposes the trials as the search goes."""
+    """None if Optuna proposes the trials during the search."""
 
 
 def plan_trials(config: Config, overrides: Mapping[str, Any]) -> TrialPlan:
@@ -85,13 +86,16 @@ def _interval(config: Config, key: str, given: Mapping[str, Any]) -> Interval:
             f"In search.space, {key} is neither a list nor a range. Write [1, 2], or "
             "{low: 1, high: 10}, with `log: true` for a logarithmic scale."
         )
-    low, high = (
-        settings_of(load_config(config, {key: given[e]})).get(key) for e in ("low", "high")
-    )
-    if {type(low), type(high)} not in ({int}, {float}) or not low < high:  # type: ignore[operator]
+    ends: list[Any] = [
+        settings_of(load_config(config, {key: given[end]})).get(key) for end in ("low", "high")
+    ]
+    low, high = ends
+    if {type(low), type(high)} not in ({int}, {float}) or not low < high:
         raise UserError(f"In search.space, {key} needs two numbers, with low below high.")
-    if (log := given.get("log", False)) and not low > 0:  # type: ignore[operator]
+    if (log := given.get("log", False)) and not low > 0:
         raise UserError(f"In search.space, {key} is logarithmic, so low must be above 0.")
+    if max(-low, high) > _MAX_RANGE_END or (log and low < 1 / _MAX_RANGE_END**2):
+        raise UserError(f"In search.space, the range of {key} is too wide. Narrow it.")
     return Interval(low, high, log, isinstance(low, int))
 
 
@@ -104,7 +108,8 @@ def values_of(values: list[Any] | Interval) -> Sequence[Any] | None:
 
 def _count_trials(config: Config, space: Space) -> int:
     search, listed = config.search, {key: values_of(values) for key, values in space.items()}
-    size = math.prod(math.inf if values is None else len(values) for values in listed.values())
+    sizes = [len(values) for values in listed.values() if values is not None]
+    size = math.prod(sizes) if len(sizes) == len(listed) else math.inf
     count = size if search.method == "grid" else min(search.trials or size, size)
     if count == math.inf:
         key = next(key for key, values in listed.items() if values is None)
@@ -123,7 +128,7 @@ def _count_trials(config: Config, space: Space) -> int:
 def _choose_trials(config: Config, space: Space, count: int) -> list[Choice]:
     """The trials of a grid or a random search. Each is checked against the config.
 
-    Random ones come from Latin hypercubes: each value, or part of a range, comes up equally often.
+    Random trials use Latin hypercube sampling: each value, or part of a range, is equally frequent.
     """
     rng = random.Random(config.seed)
     columns = [_column(values, count, rng) for values in space.values()]
@@ -131,8 +136,9 @@ def _choose_trials(config: Config, space: Space, count: int) -> list[Choice]:
         {key: column[index] for key, column, index in zip(space, columns, indices, strict=True)}
         for indices in _combinations(list(map(len, columns)), count, rng)
     ]
+    without_search = config.model_copy(update={"search": Search()})  # the space may be long
     for choice in choices:
-        load_config(config, choice)
+        load_config(without_search, choice)
     return choices
 
 
@@ -141,7 +147,7 @@ def _column(values: list[Any] | Interval, count: int, rng: random.Random) -> Seq
     if isinstance(values, list) or (listed and len(listed) <= count):
         return listed or []
     column = [values.at((part + rng.random()) / count) for part in range(count)]
-    if values.integer:  # rounding gives repeats, above all at the low end of a logarithmic scale
+    if values.integer:  # rounding gives duplicates, mostly at the low end of a logarithmic scale
         column = list(itertools.accumulate(column, lambda last, value: max(value, last + 1)))
         column = [min(value, values.high - count + rank) for rank, value in enumerate(column, 1)]
     return column

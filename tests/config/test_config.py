@@ -26,7 +26,7 @@ def trials_of(config, overrides=None):
         "---\nseed: 3\npolicy.learning_rate: .001\ndata: {source: Fotos/Küche}".encode(),
     ],
 )
-def test_a_file_as_people_save_it_gives_the_clean_files_config(content, tmp_path):
+def test_encodings_line_endings_and_yaml_styles_give_the_same_config(content, tmp_path):
     (tmp_path / "a.yaml").write_bytes(content)
     expected = {"seed": 3, "policy": {"learning_rate": 0.001}, "data": {"source": "Fotos/Küche"}}
     assert load_config(tmp_path / "a.yaml") == Config(**expected)
@@ -51,7 +51,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_config(content, tmp_path
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_mistake_is_named_with_its_file(content, message, tmp_path):
+def test_an_error_names_the_file_and_the_mistake(content, message, tmp_path):
     (tmp_path / "a.yaml").write_bytes(content)
     with pytest.raises(UserError, match=message) as error:
         load_config(tmp_path / "a.yaml")
@@ -77,7 +77,7 @@ def test_named_configs_can_be_saved_and_search_every_epoch_count(name, tmp_path,
     assert all(len({trial[key] for trial in trials}) > 1 for key in counts)
 
 
-def test_a_grid_has_every_combination_less_the_overridden_keys():
+def test_a_grid_has_every_combination_without_the_overridden_keys():
     space = {"seed": [1, 2], "policy.samples": [3, 4], "batch_size": [5, 6]}
     trials = trials_of(load_config({"search": {"space": space}}), {"policy": {"samples": 9}})
     assert trials == [{"seed": seed, "batch_size": size} for seed in (1, 2) for size in (5, 6)]
@@ -96,6 +96,9 @@ def test_a_grid_has_every_combination_less_the_overridden_keys():
         ({"precision": {"low": "auto", "high": "float32"}}, "two numbers"),
         ({"generator.dropout": {"low": 0, "high": 2}}, "dropout is 2"),
         ({"generator.dropout": {"low": 0, "high": 0.5}}, "Set search.trials"),
+        ({"seed": {"low": 0, "high": 10**30}}, "too wide"),
+        ({"seed": {"low": 0, "high": 10**12}}, "at most 10,000 trials"),
+        ({"schedule.adversarial_epochs": {"low": 1, "high": 10**9}}, "too large"),
         ({"data.encoder": ["vgg16"]}, "cannot differ"),
         ({key: list(range(2, 50)) for key in ("seed", "batch_size", "min_count")}, "at most"),
     ],

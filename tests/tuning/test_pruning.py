@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from rlcap.tuning.pruning import Pruner
 
 
-def test_a_lost_trials_scores_prune_no_other():
+def test_a_failed_trials_scores_are_not_used_for_pruning():
     def report(name, best):
         pruner.on_trial_add(None, trial := SimpleNamespace(trial_id=name))
         pruner.on_trial_result(None, trial, {"progress": 1, "best": best})
