@@ -3,9 +3,10 @@
 import click
 
 from rlcap.cli import caption, evaluate, prepare, report, score, train
+from rlcap.cli.command import Group
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rlcap")
 def main() -> None:
     """Train image captioners by adversarial reinforcement learning, use them and score them."""

@@ -1,12 +1,16 @@
-"""What every subcommand has in common."""
+"""Options and error handling that the subcommands share."""
 
 import signal
-from collections.abc import Callable
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.printable import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 address_option = click.option(
@@ -23,8 +27,8 @@ _DECODING = {
     "--method": (click.Choice(["consensus", "beam", "sample"]), "[default: the model's own]"),
     "--beam": (click.IntRange(1, 100), "Search with this width; 1 is greedy."),
     "--temperature": (float, "Sample, with the logits divided by this."),
-    "--top-k": (int, "Sample from only so many of the likeliest words."),
-    "--top-p": (float, "Sample from the likeliest words that hold this much probability."),
+    "--top-k": (int, "Sample from only this many of the most likely words."),
+    "--top-p": (float, "Sample from the most likely words, up to this total probability."),
     "--seed": (int, "Sample, with this seed.  [default: 0]"),
     "--min-length": (int, "Fewest words in a caption."),
     "--max-length": (int, "Most words in a caption."),
@@ -38,18 +42,54 @@ def decoding_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-class Command(click.Command):
-    """Ends a user's mistake, or a file that cannot be used, with a message and exit status 2."""
+class _PrintableErrors(click.Command):
+    """click's own error messages repeat the arguments, which may contain escape codes."""
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with _printable_usage_errors():
+            return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Ends as after Ctrl-C, with its locks released and no process left behind.
+        with _printable_usage_errors():
+            return super().invoke(ctx)
+
+
+class Group(_PrintableErrors, click.Group):
+    """The `rlcap` command itself."""
+
+
+class Command(_PrintableErrors):
+    """Turns a `UserError` or an `OSError` into a message and exit status 2."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Handle SIGTERM like Ctrl-C, so that locks are released and child processes are stopped.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly when the reader of stdout has left
+            raise  # click exits quietly when stdout's reader has closed the pipe
         except (UserError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(printable(f"Error: {error}", keep="\n"), err=True)
             ctx.exit(2)
+        except Exception:
+            sys.excepthook = _print_traceback
+            raise
         finally:
             signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _printable_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        message = error.format_message()
+        if (escaped := printable(message, keep="\n")) != message:
+            raise click.UsageError(escaped, error.ctx) from None
+        raise
+
+
+def _print_traceback(_type: object, error: BaseException, _traceback: object) -> None:
+    """An unexpected error, such as one from `reward.function`, may also quote a caption."""
+    text = "".join(traceback.format_exception(error))
+    click.echo(printable(text, keep="\n"), err=True, nl=False)

@@ -6,15 +6,16 @@ from contextlib import suppress
 import click
 
 from rlcap.cli.command import Command
+from rlcap.runtime.printable import printable
 
 
 @click.command(cls=Command)
 @click.argument("run")
 def report(run: str) -> None:
-    """Write a finished run's HTML report again, and print its path."""
+    """Regenerate a finished run's HTML report, and print its path."""
     from rlcap.report.page import write_report
 
-    click.echo(write_report(run))
+    click.echo(printable(write_report(run)))
 
 
 @click.command(cls=Command)

@@ -13,7 +13,7 @@ _data = click.option(
     "--data", metavar="DATA", help="A folder from `rlcap prepare`, in place of the config's source."
 )
 _dashboard = click.option(
-    "--dashboard", is_flag=True, help="Serve TensorBoard and Ray's dashboard on loopback meanwhile."
+    "--dashboard", is_flag=True, help="Serve TensorBoard and Ray's dashboard on loopback."
 )
 
 
@@ -23,12 +23,13 @@ _dashboard = click.option(
 @click.option("--out", required=True, metavar="RUN", help="The run's folder.")
 @_dashboard
 def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
-    """Train one schedule. The same command again resumes.
+    """Train with one schedule. Repeat the command to resume.
 
     CONFIG is a YAML file, or one of vlm, quick, flickr8k, coco and paper. Without it, the recipe
     follows the dataset's encoder. KEY=VALUE changes a setting, as in schedule.adversarial_epochs=5.
     """
     config, overrides = _read_settings(settings, None)
+    _check_stored_settings(out)
     from rlcap.api import training
 
     _show(training.train(config, out=out, overrides=overrides, **options), out)
@@ -43,16 +44,17 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
 @address_option
 @_dashboard
 def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
-    """Search schedules with Ray Tune. The same command again resumes.
+    """Search for the best schedule with Ray Tune. Repeat the command to resume.
 
     CONFIG is a YAML file with a search block, or one of vlm, quick, flickr8k, coco and paper.
-    Without it, the recipe and the space follow the encoder of --data, and without that too it is
-    quick. KEY=VALUE changes a setting, and takes it out of the search.
+    Without CONFIG, the recipe and the search space are chosen to fit the encoder of --data. With
+    neither, it runs quick. KEY=VALUE fixes a setting, and takes it out of the search.
     """
     config, overrides = _read_settings(settings, None)
+    out = out or _default_out(config, options["data"])
+    _check_stored_settings(out)
     from rlcap.api import training
 
-    out = out or f"runs/{Path(config or options['data'] or 'quick').stem}"
     _show(training.search(config, out=out, overrides=overrides, **options), out)
 
 
@@ -65,12 +67,12 @@ def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     default="10,25,50,75,100",
     show_default=True,
     metavar="N,N...",
-    help="The epochs of G after which both arms are scored.",
+    help="The generator epochs after which both arms are scored.",
 )
 def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: str) -> None:
-    """Run the paper's experiment: more likelihood training against the GAN.
+    """Run the paper's experiment: compare more likelihood training with the GAN.
 
-    CONFIG is paper unless another is given. The same command again resumes.
+    CONFIG is paper unless another is given. Repeat the command to resume.
     """
     config, overrides = _read_settings(settings, "paper")
     if not all(count.strip().isdecimal() for count in epochs.split(",")):
@@ -78,9 +80,9 @@ def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: st
     from rlcap.api import paper_experiment
     from rlcap.report.terminal import print_experiment
 
-    marks = list(map(int, epochs.split(",")))
+    counts = list(map(int, epochs.split(",")))
     result = paper_experiment.experiment(
-        config, out=out, data=data, overrides=overrides, epochs=marks
+        config, out=out, data=data, overrides=overrides, epochs=counts
     )
     print_experiment(result, out)
 
@@ -98,6 +100,21 @@ def _read_settings(
     overrides = parse_overrides(each for each in arguments if each not in configs)
     load_config(config, overrides)
     return config, overrides
+
+
+def _default_out(config: str | None, data: str | None) -> str:
+    if config or not data:
+        return f"runs/{Path(config or 'quick').stem}"
+    return f"runs/{Path(data.partition('?')[0]).absolute().name}"  # a URL may end in options
+
+
+def _check_stored_settings(out: str) -> None:
+    from rlcap.config.files import read_run_manifest
+    from rlcap.storage.folder import Folder
+    from rlcap.storage.formats import RUN
+
+    if (run := Folder.at(out)).has(RUN.manifest):
+        read_run_manifest(run)
 
 
 def _show(result: dict[str, Any], out: str) -> None:

@@ -1,4 +1,4 @@
-"""TensorBoard over a run's curves."""
+"""Serves a run's curves with TensorBoard."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ _REFRESH_SECONDS = 10
 
 def tensorboard(run: PathLike, port: int | None = None) -> str:
     """Serves on loopback for as long as this process lives. Returns the address."""
-    from tensorboard import program  # slow to import, and most runs do without
+    from tensorboard import program  # slow to import, and most runs do not need it
 
     folder = Folder.at(run)
     folder.read_manifest(RUN)
@@ -25,9 +25,9 @@ def tensorboard(run: PathLike, port: int | None = None) -> str:
     logdir = folder.path
     if not folder.is_local:
         logdir = (copy := TemporaryDirectory(prefix="rlcap-")).name
-        threading.Thread(target=_follow, args=(folder, copy), daemon=True).start()
+        threading.Thread(target=_mirror_events, args=(folder, copy), daemon=True).start()
     board = program.TensorBoard()
-    # Each epoch has its own events file, and the fast loader is a second server.
+    # Each epoch has its own events file, and the fast loader would start a second server.
     board.configure(
         logdir=logdir, host="127.0.0.1", port=port, load_fast="false", reload_multifile=True
     )
@@ -37,7 +37,7 @@ def tensorboard(run: PathLike, port: int | None = None) -> str:
         raise UserError(f"{error.msg}. Choose another --port.") from None
 
 
-def _follow(run: Folder, copy: TemporaryDirectory[str]) -> None:
+def _mirror_events(run: Folder, copy: TemporaryDirectory[str]) -> None:
     """Copies a remote run's events files as they appear. They never change."""
     while True:
         with suppress(OSError):  # the next round tries again

@@ -1,4 +1,4 @@
-"""What TensorBoard shows of a run: curves, the searched settings, and photos with captions."""
+"""Writes TensorBoard events: curves, the searched settings, and photos with captions."""
 
 import html
 import io
@@ -60,20 +60,20 @@ def _summaries(
             if "/" in name:
                 yield epoch, scalar(name, value)
         if captions := record.get("captions", [])[:_PHOTOS]:
-            yield epoch, _sheet(photos, captions)
+            yield epoch, _contact_sheet(photos, captions)
             # The picture's font has only Latin letters. TensorBoard reads text as Markdown.
             lines = html.escape("\n".join(captions))
             yield epoch, text("samples/captions", f"<pre>{lines}</pre>")
 
 
-def _sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:
+def _contact_sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:
     cell = _SIDE + _CAPTION_HEIGHT
     sheet = Image.new("RGB", (3 * _SIDE, 2 * cell), "white")
-    for place, (path, caption) in enumerate(zip(photos, captions, strict=False)):
-        left, top = place % 3 * _SIDE, place // 3 * cell
+    for index, (path, caption) in enumerate(zip(photos, captions, strict=False)):
+        left, top = index % 3 * _SIDE, index // 3 * cell
         sheet.paste(_picture(path), (left, top))
-        words = textwrap.fill(caption, 26)
-        ImageDraw.Draw(sheet).text((left + 3, top + _SIDE), words, "black", font_size=12, spacing=1)
+        lines = textwrap.fill(caption, 26)
+        ImageDraw.Draw(sheet).text((left + 3, top + _SIDE), lines, "black", font_size=12, spacing=1)
     content = io.BytesIO()
     sheet.save(content, "JPEG", quality=85)
     image = Summary.Image(

@@ -1,4 +1,4 @@
-"""Plots and photos, as addresses that hold their own content."""
+"""The report's plots, as data URLs of SVG images."""
 
 import base64
 import io
@@ -9,30 +9,18 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
-from rlcap.data.photos import PhotoError, load_photo
 from rlcap.report.ranking import is_numeric
 from rlcap.report.wording import long_name
+from rlcap.runtime.printable import printable
 
 History = Sequence[Mapping[str, Any]]
 
-_THUMBNAIL = 176
 _HELD_OUT = ("real", "generated", "mismatched")
 
 
-def thumbnail(path: str) -> str | None:
-    try:
-        pixels = load_photo(path, _THUMBNAIL)
-    except PhotoError:
-        return None  # training needs only the features, so the photos may be elsewhere
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "JPEG", quality=85)
-    return _embedded("jpeg", content)
-
-
 def learning_curves(history: History, metric: str) -> str:
-    """One panel for each figure that the run has, and one line in it for each stage."""
+    """One panel for each metric that the run has, and one line in it for each stage."""
     names = [f"val/{metric}", "val/vocabulary", "val/distinct"]
     names += ["generator/likelihood_loss", "generator/reward", "held_out/real"]
     names = [name for name in names if any(name in record for record in history)]
@@ -55,7 +43,7 @@ def learning_curves(history: History, metric: str) -> str:
 
 
 def compared_curves(histories: Mapping[str, History], names: Sequence[str]) -> str:
-    """One panel for each figure, and one line in it for each history."""
+    """One panel for each metric, and one line in it for each history."""
     figure = _figure(len(names), 3)
     for name, axes in zip(names, _panels(figure, len(names), 3, "epoch of G"), strict=True):
         axes.set_title(name)
@@ -71,20 +59,21 @@ def scores_by_setting(trials: Sequence[Mapping[str, Any]], winner: int, metric: 
     styles = {"pruned": ("x", "0.55"), "done": ("o", "C0"), "winner": ("*", "C1")}
     kinds = ["winner" if trial["trial"] == winner else trial["status"] for trial in trials]
     for key, axes in zip(keys, _panels(figure, len(keys), 3), strict=True):
-        places = [trial["settings"][key] for trial in trials]
-        if not is_numeric(places):
-            labels = list(dict.fromkeys(map(str, places)))
-            places = [labels.index(str(value)) for value in places]
-            axes.set_xticks(range(len(labels)), labels, parse_math=False)
+        xs = [trial["settings"][key] for trial in trials]
+        if not is_numeric(xs):
+            labels = list(dict.fromkeys(map(str, xs)))
+            xs = [labels.index(str(value)) for value in xs]
+            # matplotlib would quote a control character in a warning, and SVG allows none.
+            axes.set_xticks(range(len(labels)), list(map(printable, labels)), parse_math=False)
         else:
-            if min(places) > 0 and max(places) > 20 * min(places):
+            if min(xs) > 0 and max(xs) > 20 * min(xs):
                 axes.set_xscale("log")
-            if len(ticks := sorted(set(places))) <= 6:
+            if len(ticks := sorted(set(xs))) <= 6:
                 axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         for kind, (marker, colour) in styles.items():
-            rows = [row for row, own in enumerate(kinds) if own == kind]
+            rows = [row for row, each in enumerate(kinds) if each == kind]
             if rows:
-                points = [places[row] for row in rows], [trials[row]["score"] for row in rows]
+                points = [xs[row] for row in rows], [trials[row]["score"] for row in rows]
                 size = 170 if kind == "winner" else 36
                 marks[kind] = axes.scatter(*points, size, color=colour, marker=marker, alpha=0.8)
         axes.set(xlabel=long_name(key), ylabel=f"val {metric}")
@@ -106,11 +95,11 @@ def _figure(panels: int, columns: int) -> Figure:
     return Figure(figsize=(11, 0.3 + 2.6 * math.ceil(panels / columns)), layout="constrained")
 
 
-def _panels(figure: Figure, count: int, columns: int, epochs: str = "") -> Iterator[Axes]:
+def _panels(figure: Figure, count: int, columns: int, x_label: str = "") -> Iterator[Axes]:
     for index in range(1, count + 1):
-        axes = figure.add_subplot(math.ceil(count / columns), columns, index, xlabel=epochs)
+        axes = figure.add_subplot(math.ceil(count / columns), columns, index, xlabel=x_label)
         axes.spines[["top", "right"]].set_visible(False)
-        if epochs:
+        if x_label:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         yield axes
 
@@ -118,8 +107,4 @@ def _panels(figure: Figure, count: int, columns: int, epochs: str = "") -> Itera
 def _svg(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="svg")
-    return _embedded("svg+xml", content)
-
-
-def _embedded(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"

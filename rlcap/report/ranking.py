@@ -9,33 +9,38 @@ import numpy as np
 from rlcap.metrics.scorer import Scorer
 from rlcap.report.gallery import paired_test
 from rlcap.storage.folder import Folder
-from rlcap.storage.runs import CAPTIONS, ENDED, trial_folder
+from rlcap.storage.runs import CAPTIONS, ENDED, RESULT, trial_folder
+from rlcap.storage.validation import damaged
 
-_MOST_COMPARED = 50
-_MOST_GROUPS = 4  # a numeric setting with more values is cut into thirds
+_MAX_COMPARED = 50
+_MAX_GROUPS = 4  # a numeric setting with more values is binned into thirds
 
 
 def rank_trials(
     run: Folder, trials: list[dict[str, Any]], scorer: Scorer, metric: str
 ) -> dict[str, Any]:
-    """The winning `trial`, and the `trials` with the winner's `lead` over each of the closest.
+    """Returns the best `trial`, and the `trials`. The runners-up get the winner's `lead`.
 
-    Among trials with the same score, which share their best epoch, the shortest wins.
+    Trials that share their best epoch have the same score. The shortest of them wins.
     """
     ended = [trial for trial in trials if trial["status"] in ENDED]
     ended.sort(key=lambda trial: (-trial["score"], trial["epochs"]))
     winner = next(trial for trial in ended if trial["status"] == "done")
-    ours, leads = _captions(run, winner), {}
-    for trial in ended[:_MOST_COMPARED]:
-        if ours and (theirs := _captions(run, trial)) and theirs != ours:
+    images = trial_folder(run, winner["trial"]).read_json(RESULT)["validation_images"]
+    ours, leads = _captions(run, winner, images), {}
+    for trial in ended[:_MAX_COMPARED]:
+        if ours and (theirs := _captions(run, trial, images)) and theirs != ours:
             leads[trial["trial"]] = {"lead": paired_test(scorer, ours, theirs)[metric]}
     return {"trial": winner["trial"], "trials": [t | leads.get(t["trial"], {}) for t in trials]}
 
 
-def _captions(run: Folder, trial: dict[str, Any]) -> list[str] | None:
+def _captions(run: Folder, trial: dict[str, Any], images: int) -> list[str] | None:
     """The validation captions of a trial's best epoch, if it kept them."""
     folder = trial_folder(run, trial["trial"])
-    return folder.read_json(CAPTIONS) if folder.has(CAPTIONS) else None
+    captions = folder.read_json(CAPTIONS) if folder.has(CAPTIONS) else None
+    if captions and len(captions) != images:
+        raise damaged(folder / CAPTIONS, f"it has {len(captions)} captions for {images} photos")
+    return captions
 
 
 def effects(trials: list[dict[str, Any]]) -> dict[str, float]:
@@ -43,7 +48,7 @@ def effects(trials: list[dict[str, Any]]) -> dict[str, float]:
     gaps = {}
     for key in trials[0]["settings"]:
         values = [trial["settings"][key] for trial in trials]
-        if is_numeric(values) and len(set(values)) > _MOST_GROUPS:
+        if is_numeric(values) and len(set(values)) > _MAX_GROUPS:
             values = np.digitize(values, np.quantile(values, [1 / 3, 2 / 3])).tolist()
         groups = defaultdict(list)
         for value, trial in zip(values, trials, strict=True):

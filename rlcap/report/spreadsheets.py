@@ -1,4 +1,4 @@
-"""Tables that a spreadsheet opens without running any of their text."""
+"""CSV output that is safe from formula injection in a spreadsheet."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def as_text(cells: Iterable[Any]) -> list[Any]:
-    """The apostrophe keeps a spreadsheet from taking a cell for a formula."""
+    """The apostrophe keeps a spreadsheet from evaluating a cell as a formula."""
     return [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in cells]
 
 

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlcap.report.wording import experiment_cells, findings, trial_cells, verdict
+from rlcap.runtime.printable import printable
 from rlcap.storage.folder import below
 from rlcap.storage.runs import REPORT
 
@@ -25,9 +26,10 @@ def cell_table(cells: list[list[str]]) -> Table:
     header, *rows = cells
     table = Table(box=box.SIMPLE_HEAD)
     for name in header:
-        table.add_column(name, justify="left" if name == "status" else "right", overflow="fold")
+        title = Text(printable(name))
+        table.add_column(title, justify="left" if name == "status" else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
@@ -37,18 +39,20 @@ def print_result(result: dict[str, Any], run: str) -> None:
         Console().print(trial_table(result["trials"], result["metric"]))
     for example, caption in zip(result["examples"][:_EXAMPLES], best["captions"], strict=False):
         reference = " ".join(example["references"][0].split())
-        click.echo(
-            f"{Path(example['path']).name}\n  model:      {caption}\n  reference:  {reference}"
-        )
-    click.echo("\n" + "  ".join(f"{name} {best[f'val/{name}']:.3f}" for name in _SCORES))
-    click.echo("\n".join([verdict(result), *findings(result)]))
-    click.echo(f"Model: {below(run, 'model')}\nReport: {below(run, REPORT)}")
+        _print(Path(example["path"]).name, f"  model:      {caption}", f"  reference:  {reference}")
+    _print("", "  ".join(f"{name} {best[f'val/{name}']:.3f}" for name in _SCORES))
+    _print(verdict(result), *findings(result))
+    _print(f"Model: {below(run, 'model')}", f"Report: {below(run, REPORT)}")
 
 
 def print_experiment(result: dict[str, Any], folder: str) -> None:
     Console(width=120).print(cell_table(experiment_cells(result)))
     for example in result["examples"][:_EXAMPLES]:
-        click.echo(Path(example["path"]).name)
+        _print(Path(example["path"]).name)
         for arm, caption in example["captions"].items():
-            click.echo(f"  {arm + ':':<10}{caption}")
-    click.echo(f"Report: {below(folder, REPORT)}")
+            _print(f"  {arm + ':':<10}{caption}")
+    _print(f"Report: {below(folder, REPORT)}")
+
+
+def _print(*lines: str) -> None:
+    click.echo("\n".join(map(printable, lines)))

@@ -1,4 +1,4 @@
-"""What the terminal and the HTML page both say of a run."""
+"""The sentences and tables that the terminal and the HTML report share."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def verdict(result: dict[str, Any]) -> str:
 
 
 def findings(result: dict[str, Any]) -> list[str]:
-    """Whether the differences behind the verdict exceed noise, by paired tests on the photos."""
+    """Whether the gains are statistically significant, by paired tests over the photos."""
     found = []
     if "gain" in result and result["model"] != result["pretrained"]:
         found.append(
@@ -57,14 +57,14 @@ def findings(result: dict[str, Any]) -> list[str]:
                 f"{cheap['seconds_alone'] / cost:.0%} of its training time."
             )
     if result.get("out_of_time"):
-        found.append("The search ran out of time. Repeat its command to go on with it.")
+        found.append("The search ran out of time. Repeat its command to continue it.")
     return found
 
 
 def _difference(test: dict[str, Any]) -> str:
     low, high = test["interval"]
-    judged = "more than noise" if low > 0 else "within noise"
-    return f"{test['difference']:.3f} (95% interval {low:.3f} to {high:.3f}), which is {judged}."
+    outcome = "more than noise" if low > 0 else "within noise"
+    return f"{test['difference']:.3f} (95% interval {low:.3f} to {high:.3f}), which is {outcome}."
 
 
 def trial_cells(trials: list[dict[str, Any]], metric: str) -> list[list[str]]:
@@ -84,7 +84,7 @@ def trial_cells(trials: list[dict[str, Any]], metric: str) -> list[list[str]]:
 
 
 def trial_records(trials: list[dict[str, Any]], metric: str) -> list[list[Any]]:
-    """The same for other programs: full keys and unrounded numbers."""
+    """The rows of trials.csv, with full keys and unrounded numbers."""
     columns = ("status", "score", "seconds", "seconds_alone", "error")
     header = ["trial", *trials[0]["settings"], "status", f"val/{metric}", *columns[2:]]
     return [header, *([t["trial"], *t["settings"].values(), *map(t.get, columns)] for t in trials)]
@@ -92,6 +92,6 @@ def trial_records(trials: list[dict[str, Any]], metric: str) -> list[list[Any]]:
 
 def experiment_cells(result: dict[str, Any]) -> list[list[str]]:
     """The paper's Table 1, with a header."""
-    forms = {"epochs": "{}", "model": "{}", "vocabulary": "{:.0f}", "distinct": "{:.0%}"}
-    rows = [[forms.get(k, "{:.3f}").format(v) for k, v in row.items()] for row in result["table"]]
+    formats = {"epochs": "{}", "model": "{}", "vocabulary": "{:.0f}", "distinct": "{:.0%}"}
+    rows = [[formats.get(k, "{:.3f}").format(v) for k, v in row.items()] for row in result["table"]]
     return [list(result["table"][0]), *rows]
