@@ -1,7 +1,6 @@
-"""The stage cache: a run's state after an epoch, stored under a hash of all that led to it."""
+"""The stage cache: a run's state after an epoch, stored under a hash of the inputs so far."""
 
 import hashlib
-import inspect
 import json
 import sys
 from collections.abc import Collection, Mapping
@@ -13,10 +12,12 @@ from typing import Any
 import rlcap_envs
 from rlcap.config.files import settings_of
 from rlcap.config.settings import Config
+from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
 from rlcap.training.checkpoints import read_state, write_state
 from rlcap.training.context import RunContext
+from rlcap.training.module_hashes import module_hashes
 from rlcap.training.schedule import LENGTH_SETTINGS, Stage
 from rlcap.training.user_reward import find_function
 
@@ -66,14 +67,14 @@ class StageCache:
         return state
 
     def offer(self, done: int, state: dict[str, Any]) -> None:
-        """Takes the state after `done` epochs, and stores it if that is the claimed entry."""
+        """Remembers the state after `done` epochs, and stores it if that is the claimed entry."""
         if self._lock:
             self._unstored = f"{self._keys[done]}.pt", state
             if done in self._points:
                 self._store_and_unlock()
 
     def release(self) -> None:
-        """Ends a claim early. A pruned trial stores its last epoch for trials that share it."""
+        """Unlocks early. A pruned trial stores its last epoch for trials that share it."""
         with suppress(UserError):  # if that write fails, they train the epochs again
             self._store_and_unlock()
 
@@ -90,6 +91,29 @@ class StageCache:
             if name in present and (state := read_state(folder, name)):
                 return state
         return None
+
+
+class RewardCodeWatcher:
+    """Turns the cache off for the rest of a search if the reward's code is edited during it.
+
+    Trials reuse actors, which keep the old code. Their results must not get the new code's keys.
+    """
+
+    def __init__(self) -> None:
+        self._first_seen: dict[str, dict[str, str]] = {}
+        self._edited = False
+
+    def checked(self, config: Config) -> Config:
+        """A trial's config, without its cache once an edit has been seen."""
+        if config.cache and (function := config.reward.function) and not self._edited:
+            hashes = _reward_hashes(function)
+            if self._first_seen.setdefault(function, hashes) != hashes:
+                self._edited = True
+                say(
+                    f"The code of {function} has changed during the search. Trials may use either "
+                    "version, so the remaining ones run without the stage cache."
+                )
+        return config.model_copy(update={"cache": None}) if self._edited else config
 
 
 def branch_points(config: Config, lengths: Mapping[str, Collection[int]]) -> BranchPoints:
@@ -109,11 +133,12 @@ def epoch_keys(context: RunContext) -> list[str]:
     key = _digest(_code_hash(), data, networks.generator_architecture, networks.vocabulary.words)
     if networks.parent:
         key = _digest(key, hashlib.sha256(networks.parent.generator.weights).hexdigest())
+    reward_code = _reward_hashes(context.config.reward.function)
     for stage, epoch in context.schedule.epochs:
         ignored = (*_ALWAYS_IGNORED, *LENGTH_SETTINGS.values(), *_IGNORED[stage])
         relevant = {name: value for name, value in settings.items() if not name.startswith(ignored)}
-        if function := relevant.get("reward.function"):
-            relevant["its module"] = _source(function)
+        if "reward.function" in relevant:
+            relevant["reward code"] = reward_code
         keys.append(key := _digest(key, stage, epoch, relevant))
     return keys
 
@@ -132,15 +157,18 @@ def hash_sources(*packages: Path) -> str:
     )
 
 
-def _source(function: str) -> str:
-    find_function(function)
-    try:
-        return inspect.getsource(sys.modules[function.partition(":")[0]])
-    except (OSError, TypeError):
+def _reward_hashes(function: str | None) -> dict[str, str]:
+    if not function:
+        return {}
+    find_function(function)  # adds the working directory to the import path
+    module = function.partition(":")[0]
+    hashes = module_hashes(module)
+    if not hashes and module.partition(".")[0] not in sys.stdlib_module_names:
         raise UserError(
             f"The stage cache cannot tell when reward.function {function} changes, since its "
-            "module has no source file. Call it from a module that has one."
-        ) from None
+            "module has no file. Define the function in a module of your own."
+        )
+    return hashes
 
 
 def _digest(*parts: Any) -> str:

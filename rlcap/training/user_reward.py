@@ -1,4 +1,4 @@
-"""A user's function as a term of the reward."""
+"""Adds a user's own function to the reward."""
 
 import pkgutil
 import reprlib
@@ -19,7 +19,7 @@ from rlcap_envs import Reward
 
 
 class PhotoInfo(NamedTuple):
-    """What the function is told about each caption's photo."""
+    """What the function receives about each caption's photo."""
 
     id: str
     path: str

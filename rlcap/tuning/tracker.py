@@ -36,13 +36,13 @@ class TrialTracker(NotPickled, tune.Callback):
         self._rows: list[dict[str, Any]] = []
         self._retries = defaultdict[int, RetryBudget](RetryBudget)
         self.lost: list[int] = []
-        """The trials to start again."""
+        """The trials to retry, because they lost an actor or a node."""
         for row in self.rows():
             if row["status"] in ENDED:
                 proposals.tell(row["trial"], row["score"])
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each trial proposed so far."""
+        """One row for each trial proposed so far."""
         while len(self._rows) < len(self._proposals.choices):
             self._rows.append(self._read(len(self._rows) + 1))
         return self._rows

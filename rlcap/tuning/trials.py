@@ -23,17 +23,17 @@ from rlcap.storage.folder import Folder
 from rlcap.storage.runs import ENDED, trial_folder
 from rlcap.training.checkpoint_manager import epoch_result
 from rlcap.training.context import RunContext
-from rlcap.training.stage_cache import branch_points
+from rlcap.training.stage_cache import RewardCodeWatcher, branch_points
 from rlcap.tuning.proposals import ListedProposals, OptunaProposals
 from rlcap.tuning.pruning import Pruner
 from rlcap.tuning.space import Space, TrialPlan, values_of
 from rlcap.tuning.tracker import NotPickled, TrialTracker
 
 _TUNE_SETTINGS = {
-    # Each trial writes its settings curves, and resumes from its settings checkpoint.
+    # Each trial writes its own curves, and resumes from its own checkpoint.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    # With Tune's settings limit of one, an autoscaler would add nodes one at a time.
+    # With Tune's default limit of one, an autoscaler would add nodes one at a time.
     "TUNE_MAX_PENDING_TRIALS_PG": "16",
 }
 
@@ -46,12 +46,13 @@ def run_trials(
     proposals = ListedProposals(choices) if choices else OptunaProposals(trials, config.seed, run)
     tracker = TrialTracker(run, proposals, config.validation.metric)
     points = branch_points(config, {key: values_of(values) or () for key, values in space.items()})
+    watcher = RewardCodeWatcher()
 
     def options(number: int) -> dict[str, Any] | None:
         if (row := tracker.rows()[number - 1])["status"] in ENDED:
             return None
         try:
-            settings = load_config(config, row["settings"])
+            settings = watcher.checked(load_config(config, row["settings"]))
         except UserError as error:  # values that Optuna combined, each valid by itself
             tracker.fail(number, str(error))
             return None
@@ -59,20 +60,21 @@ def run_trials(
             RunContext(settings), plan, trial_folder(run, number), space, points
         )
 
-    limit = _TimeLimit(search.minutes or math.inf, tracker)
+    stopper = _Stopper(search.minutes or math.inf, tracker, run)
     searcher = _Searcher(iter(proposals), tracker.lost, options)
     if searcher.has_work():
         tune_config = tune.TuneConfig(
             search_alg=searcher,
             scheduler=_pruner(config, space, tracker) if search.prune else None,
             num_samples=-1,
-            # No more are proposed than can run, so that Optuna knows how the earlier ones ended.
+            # Propose only as many as can run, so that Optuna sees the earlier trials' scores.
             max_concurrent_trials=min(
                 search.concurrent or 2**31, trials_at_once(plan, cluster_nodes())
             ),
             reuse_actors=True,
         )
-        _fit(tune_config, run, tracker, limit)
+        _fit(tune_config, run, tracker, stopper)
+        run.check_lock()
     tracker.mark_stopped()
     rows = tracker.rows()
     if not any(row["status"] == "done" for row in rows):
@@ -83,18 +85,18 @@ def run_trials(
             )
         raise UserError(f"No trial finished, and {len(errors)} failed. The first: {errors[0]}")
     tried = sum(row["status"] != "waiting" for row in rows)
-    return rows, tried < total and limit.stop_all()
+    return rows, tried < total and stopper.stop_all()
 
 
 def _fit(
-    tune_config: tune.TuneConfig, run: Folder, tracker: TrialTracker, limit: tune.Stopper
+    tune_config: tune.TuneConfig, run: Folder, tracker: TrialTracker, stopper: tune.Stopper
 ) -> None:
     run_config = tune.RunConfig(
         name="tune",
         storage_path=run.path,
         storage_filesystem=run.filesystem,
         callbacks=[tracker],
-        stop=limit,
+        stop=stopper,
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         verbose=0,
     )
@@ -121,7 +123,7 @@ def _pruner(config: Config, space: Space, tracker: TrialTracker) -> Pruner:
 
 
 class _Searcher(NotPickled, tune.search.Searcher):
-    """Gives Tune the `lost` trials again, and then new ones. It skips those with no `options`."""
+    """Gives Tune the `lost` trials to retry, then new ones. Skips those whose `options` is None."""
 
     def __init__(
         self, numbers: Iterator[int], lost: list[int], options: Callable[[int], dict | None]
@@ -149,13 +151,17 @@ class _Searcher(NotPickled, tune.search.Searcher):
         self._running.discard(trial_id)  # `TrialTracker` passes the outcome on
 
 
-class _TimeLimit(NotPickled, tune.Stopper):
-    def __init__(self, minutes: float, tracker: TrialTracker) -> None:
-        self._end, self._standings = time.monotonic() + 60 * minutes, tracker
+class _Stopper(NotPickled, tune.Stopper):
+    """Stops the search if its lock is lost, or once its time is up and one trial is done."""
+
+    def __init__(self, minutes: float, tracker: TrialTracker, run: Folder) -> None:
+        self._end, self._tracker, self._run = time.monotonic() + 60 * minutes, tracker, run
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
+        if self._run.lost_lock:
+            return True
         late = time.monotonic() > self._end
-        return late and any(row["status"] == "done" for row in self._standings.rows())
+        return late and any(row["status"] == "done" for row in self._tracker.rows())

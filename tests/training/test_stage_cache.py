@@ -4,9 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rlcap
-from rlcap.config.files import fields, settings_of
+from rlcap.config.files import fields, load_config, settings_of
 from rlcap.training.context import RunContext
-from rlcap.training.stage_cache import StageCache, branch_points, epoch_keys, hash_sources
+from rlcap.training.stage_cache import (
+    RewardCodeWatcher,
+    StageCache,
+    branch_points,
+    epoch_keys,
+    hash_sources,
+)
 
 # The first of the tiny run's epochs that a setting changes: 2 of G, 1 of D, and 2 rounds.
 FIRST_CHANGED = {"discriminator": 2, "policy": 3, "reward": 3}
@@ -32,7 +38,7 @@ OTHER_VALUES = {
 @pytest.mark.parametrize(
     "key", [key for key, _ in fields() if not key.startswith(("data.", "start_from", "cache"))]
 )
-def test_a_setting_misses_the_cache_from_the_first_epoch_that_it_decides(tiny, key):
+def test_a_setting_misses_the_cache_from_the_first_epoch_that_it_affects(tiny, key):
     value = settings_of(tiny())[key]
     other = OTHER_VALUES.get(key) or (not value if isinstance(value, bool) else 2 * (value or 1))
     before, after = (epoch_keys(RunContext(tiny(change))) for change in ({}, {key: other}))
@@ -73,13 +79,35 @@ def test_one_trial_trains_an_entry_while_another_waits_and_a_damaged_one_is_repl
     assert first.load_or_claim(0) == {"epochs": "again"}
 
 
-def test_a_trial_that_is_pruned_leaves_its_epochs_to_the_next(tiny, tmp_path):
+def test_a_pruned_trial_stores_its_epochs_for_the_next_trial(tiny, tmp_path):
     config = tiny({"cache": str(tmp_path)})
-    pruned, twin = (StageCache(RunContext(config), branch_points(config, {})) for _ in range(2))
+    pruned, other = (StageCache(RunContext(config), branch_points(config, {})) for _ in range(2))
     assert pruned.load_or_claim(0) is None
     pruned.offer(1, {"epochs": 1})
     pruned.release()
-    assert twin.load_or_claim(0) == {"epochs": 1}
+    assert other.load_or_claim(0) == {"epochs": 1}
+
+
+def test_editing_a_module_that_the_reward_imports_misses_the_adversarial_epochs(
+    tiny, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "cached_reward.py").write_text("from cached_helper import reward")
+    config, keys = tiny({"reward.function": "cached_reward:reward"}), []
+    for text in ("reward = min", "reward = max"):
+        (tmp_path / "cached_helper.py").write_text(text)
+        keys.append(epoch_keys(RunContext(config)))
+    assert [before == after for before, after in zip(*keys, strict=True)] == [1, 1, 1, 0, 0]
+
+
+def test_an_edit_of_the_reward_during_a_search_turns_the_cache_off(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    config = load_config({"cache": "cache", "reward.function": "watched_reward:reward"})
+    watcher, caches = RewardCodeWatcher(), []
+    for function in ("min", "min", "max", "min"):
+        (tmp_path / "watched_reward.py").write_text(f"reward = {function}")
+        caches.append(watcher.checked(config).cache)
+    assert caches == ["cache", "cache", None, None]
 
 
 def test_the_code_hash_covers_files_at_any_depth(tmp_path):

@@ -7,7 +7,7 @@ from rlcap.training.context import RunContext
 from rlcap.training.user_reward import user_reward
 
 
-def pay(monkeypatch, context, function):
+def call_reward(monkeypatch, context, function):
     monkeypatch.setattr("rlcap.training.user_reward.find_function", lambda name: function)
     return user_reward(
         "mine:f", context.networks.tokenizer, context.data.dataset, np.array([5, 3])
@@ -16,14 +16,16 @@ def pay(monkeypatch, context, function):
 
 def test_each_caption_comes_with_its_own_photo(tiny, monkeypatch):
     context, seen = RunContext(tiny()), []
-    assert pay(monkeypatch, context, lambda *given: seen.extend(given) or [1, 2]).tolist() == [1, 2]
+    assert call_reward(
+        monkeypatch, context, lambda *given: seen.extend(given) or [1, 2]
+    ).tolist() == [1, 2]
     assert seen[0] == list(context.networks.vocabulary.words[2:4])
     assert [photo.path for photo in seen[1]] == context.data.dataset.column(
         "path", np.array([3, 5])
     )
 
 
-@pytest.mark.parametrize("paid", [None, 1.0, [1], [1, float("nan")], ["a", "b"]])
-def test_anything_but_a_number_for_each_caption_is_refused(tiny, monkeypatch, paid):
+@pytest.mark.parametrize("returned", [None, 1.0, [1], [1, float("nan")], ["a", "b"]])
+def test_anything_but_a_number_for_each_caption_is_refused(tiny, monkeypatch, returned):
     with pytest.raises(UserError, match="one finite number for each of its 2 captions"):
-        pay(monkeypatch, RunContext(tiny()), lambda *_: paid)
+        call_reward(monkeypatch, RunContext(tiny()), lambda *_: returned)
