@@ -16,6 +16,7 @@ from rlcap.models.features import StoredFeatures
 from rlcap.runtime.console import say
 from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
+from rlcap.storage.files import write_output
 from rlcap.storage.folder import PathLike
 
 
@@ -85,4 +86,4 @@ def _write_results(path: Path, captions: dict[str, str]) -> None:
         for image, caption in captions.items()
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(entries, indent=1))
+    write_output(path, json.dumps(entries, indent=1))

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 from rlcap.api.preparation import prepare
 from rlcap.api.recipes import load_with_recipe
-from rlcap.config.files import ConfigLike, dump_config, load_config, origin_of, settings_of
+from rlcap.config.files import (
+    ConfigLike,
+    dump_config,
+    load_config,
+    origin_of,
+    read_run_manifest,
+    settings_of,
+)
 from rlcap.config.settings import Config
 from rlcap.data.readers import reading
 from rlcap.data.store import TABLE
@@ -47,7 +54,7 @@ def resolve_settings(
     run: Folder, config: ConfigLike, overrides: Mapping[str, Any], data: PathLike | None
 ) -> tuple[Config, Origin]:
     """The run's config, and where its values come from. A resumed run keeps its old defaults."""
-    manifest = run.read_manifest(RUN) if run.has(RUN.manifest) else {}
+    manifest = read_run_manifest(run) if run.has(RUN.manifest) else {}
     settings = load_with_recipe(config, overrides, data, manifest)
     origin = origin_of(config, overrides)
     if manifest:

@@ -75,7 +75,7 @@ def search(
             elif not cache:
                 temporary.share(CACHE)
                 cache = temporary.address
-            shared = load_config(context.config, {"cache": cache})
+            shared = context.with_config(load_config(context.config, {"cache": cache}))
             _export_winner(run, context, *run_trials(shared, trials, plan, run))
             if is_finished(run) and not settings.cache and temporary.has(CACHE.manifest):
                 run.remove(_TEMPORARY_CACHE)

@@ -29,7 +29,6 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
     follows the dataset's encoder. KEY=VALUE changes a setting, as in schedule.adversarial_epochs=5.
     """
     config, overrides = _read_settings(settings, None)
-    _check_stored_settings(out)
     from rlcap.api import training
 
     _show(training.train(config, out=out, overrides=overrides, **options), out)
@@ -52,7 +51,6 @@ def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     """
     config, overrides = _read_settings(settings, None)
     out = out or _default_out(config, options["data"])
-    _check_stored_settings(out)
     from rlcap.api import training
 
     _show(training.search(config, out=out, overrides=overrides, **options), out)
@@ -106,15 +104,6 @@ def _default_out(config: str | None, data: str | None) -> str:
     if config or not data:
         return f"runs/{Path(config or 'quick').stem}"
     return f"runs/{Path(data.partition('?')[0]).absolute().name}"  # a URL may end in options
-
-
-def _check_stored_settings(out: str) -> None:
-    from rlcap.config.files import read_run_manifest
-    from rlcap.storage.folder import Folder
-    from rlcap.storage.formats import RUN
-
-    if (run := Folder.at(out)).has(RUN.manifest):
-        read_run_manifest(run)
 
 
 def _show(result: dict[str, Any], out: str) -> None:

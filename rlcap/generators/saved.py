@@ -183,5 +183,6 @@ def _copy(targets: dict[str, Any], weights: dict[str, Tensor], file: str) -> Non
 
 def _wrong_file(file: str, reason: str) -> UserError:
     return UserError(
-        f"{file} is damaged or belongs to another model ({reason}). Copy the model's folder again."
+        f"{file} is damaged, or belongs to another model than {MODEL.manifest} describes "
+        f"({reason}). Copy the model's folder again."
     )

@@ -20,7 +20,7 @@ class Format:
         return f"{self.name}.json"
 
 
-DATASET = Format("dataset", 1)
+DATASET = Format("dataset", 2)
 RUN = Format("run", 3, upgrade_run)
 MODEL = Format("model", 3, upgrade_model)
 EXPERIMENT = Format("experiment", 1)

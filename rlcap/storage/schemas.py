@@ -1,6 +1,7 @@
 """What each stored JSON file must hold. Import this lazily, since pydantic is slow to import.
 
-The schemas only check: readers go on with the plain JSON. Unknown fields are allowed everywhere.
+The schemas only check: readers go on with the plain JSON. Unknown fields are allowed, except
+among a constructor's arguments.
 """
 
 from typing import Annotated, Any, Literal, Self
@@ -48,6 +49,10 @@ class Schema(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow", defer_build=True)
 
 
+class Arguments(Schema):
+    model_config = ConfigDict(extra="forbid")
+
+
 def _optional() -> Any:
     return Field(default=None)
 
@@ -55,7 +60,9 @@ def _optional() -> Any:
 # model.json
 
 
-class LSTMArchitecture(Schema):
+class LSTMArchitecture(Arguments):
+    kind: str
+    tokens: Annotated[list[str], Field(min_length=3)] | None
     vector_size: Size
     grid_shape: list[Annotated[int, Field(ge=0, le=2**20)]] = Field(min_length=2, max_length=2)
     embedding: Size
@@ -72,27 +79,32 @@ class LSTMArchitecture(Schema):
         return self
 
     def min_weights(self, words: int) -> int:
-        inputs = words + self.vector_size + (sum(self.grid_shape) if self.attention_heads else 0)
+        inputs = (
+            (len(self.tokens) if self.tokens else words)
+            + self.vector_size
+            + (sum(self.grid_shape) if self.attention_heads else 0)
+        )
         attention = 2 * self.embedding**2 if self.attention_heads else 0
         recurrent = 4 * self.hidden * (self.embedding + (2 * self.layers - 1) * self.hidden)
         start = 2 * self.layers * self.hidden * self.embedding
         return inputs * self.embedding + attention + recurrent + start
 
 
-class PretrainedBase(Schema):
+class PretrainedBase(Arguments):
     name: str = Field(min_length=1, pattern=r"^[^\x00]*$")
     revision: str = Field(pattern=r"^[0-9a-f]*$")
     checksum: str = Field(pattern=r"^[0-9a-f]*$")
 
 
-class VLMArchitecture(Schema):
+class VLMArchitecture(Arguments):
+    kind: str
     base: PretrainedBase
     prompt: str = Field(max_length=10_000)
     rank: int = Field(ge=1, le=1024)
     max_length: MaxLength
 
 
-class DiscriminatorArchitecture(Schema):
+class DiscriminatorArchitecture(Arguments):
     vector_size: Size
     embedding: Size
     filters: dict[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}$")], Size] = Field(min_length=1)
@@ -109,7 +121,7 @@ class GeneratorKind(Schema):
     kind: Literal["lstm", "vlm"]
 
 
-class Decoding(Schema):
+class Decoding(Arguments):
     method: Literal["beam", "sample", "consensus"] = _optional()
     beam: int = Field(ge=1, le=100)
     length_bonus: float = Field(default=0, ge=-10, le=10)
@@ -141,7 +153,7 @@ class ModelManifest(Schema):
                 continue
             weights = network.min_weights(len(self.vocabulary))
             if weights > _CHEAP_WEIGHTS and info.context and 2 * weights > info.context(file):
-                sizes = ", ".join(f"{k} {v}" for k, v in network if type(v) in (int, list, dict))
+                sizes = ", ".join(f"{k} {v}" for k, v in network if k != "tokens")
                 raise ValueError(
                     f"the sizes in {field} ({sizes}) need more weights than {file} holds"
                 )

@@ -37,7 +37,7 @@ class RunContext:
 
     def with_config(self, config: Config) -> "RunContext":
         """A context for other settings, on the same version of the dataset."""
-        return RunContext(config, self.dataset.fingerprint)
+        return RunContext(config, self._fingerprint or self.dataset.fingerprint)
 
     @cached_property
     def data(self) -> RunData:

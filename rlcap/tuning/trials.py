@@ -39,10 +39,10 @@ _TUNE_SETTINGS = {
 
 
 def run_trials(
-    config: Config, trials: TrialPlan, plan: ResourcePlan, run: Folder
+    context: RunContext, trials: TrialPlan, plan: ResourcePlan, run: Folder
 ) -> tuple[list[dict[str, Any]], bool]:
     """Runs the trials that have not ended. Returns every trial's row, and whether time ran out."""
-    search, (space, total, choices) = config.search, trials
+    config, search, (space, total, choices) = context.config, context.config.search, trials
     proposals = ListedProposals(choices) if choices else OptunaProposals(trials, config.seed, run)
     tracker = TrialTracker(run, proposals, config.validation.metric)
     points = branch_points(config, {key: values_of(values) or () for key, values in space.items()})
@@ -57,7 +57,7 @@ def run_trials(
             tracker.fail(number, str(error))
             return None
         return algorithm_options(
-            RunContext(settings), plan, trial_folder(run, number), space, points
+            context.with_config(settings), plan, trial_folder(run, number), space, points
         )
 
     stopper = _Stopper(search.minutes or math.inf, tracker, run)

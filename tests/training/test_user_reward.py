@@ -19,7 +19,7 @@ def test_each_caption_comes_with_its_own_photo(tiny, monkeypatch):
     assert call_reward(
         monkeypatch, context, lambda *given: seen.extend(given) or [1, 2]
     ).tolist() == [1, 2]
-    assert seen[0] == list(context.networks.vocabulary.words[2:4])
+    assert seen[0] == context.networks.tokenizer.tokens[2:4]
     assert [photo.path for photo in seen[1]] == context.data.dataset.column(
         "path", np.array([3, 5])
     )
