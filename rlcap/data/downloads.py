@@ -1,8 +1,11 @@
 """The datasets that `prepare` fetches by name."""
 
 import hashlib
+import urllib.request
 import zipfile
 from dataclasses import dataclass
+from http import HTTPStatus
+from http.client import HTTPException
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,6 +26,9 @@ class Archive:
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
+
+_TIMEOUT_SECONDS = 30
+_CHUNK_BYTES = 2**16
 
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 _COCO = "http://images.cocodataset.org"
@@ -64,7 +70,7 @@ ARCHIVES = {
 
 
 def download(name: str) -> Path:
-    """The dataset's folder in the user's cache, after fetching whatever it still lacks."""
+    """The dataset's folder in the user's cache, after downloading any missing archives."""
     folder = user_cache_path("rlcap") / "downloads" / name
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
@@ -80,19 +86,32 @@ def download(name: str) -> Path:
 
 
 def _fetch(archive: Archive, file: Path) -> None:
-    from huggingface_hub.file_download import http_get  # slow to import, and seldom needed
-
+    """Resumes a partial file, and reconnects for as long as each attempt makes progress."""
     say(f"Downloading {archive.url} ({archive.size / 1e6:,.0f} MB) to {file.parent}")
-    with file.open("ab") as partial:
+    file.touch()
+    while (start := file.stat().st_size) < archive.size:
+        reason: object = "the server sent only part of it"
         try:
-            http_get(archive.url, partial, resume_size=partial.tell(), expected_size=archive.size)
-        except Exception as error:  # the kinds differ between releases of its HTTP client
-            if partial.tell() > archive.size:
-                partial.truncate(0)
+            _download_from(start, archive, file)
+        except (OSError, HTTPException) as error:
+            reason = error
+        if file.stat().st_size <= start:
             raise UserError(
-                f"Could not download {archive.url} ({error}). Run the command again to resume, "
+                f"Could not download {archive.url} ({reason}). Run the command again to resume, "
                 f"or fetch the file yourself and save it as {file}."
-            ) from error
+            )
+
+
+def _download_from(start: int, archive: Archive, file: Path) -> None:
+    request = urllib.request.Request(archive.url, headers={"Range": f"bytes={start}-"})
+    with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        # A server that ignores the range sends the whole file.
+        mode = "ab" if response.status == HTTPStatus.PARTIAL_CONTENT else "wb"
+        with file.open(mode) as partial, progress_bar() as bar:
+            task = bar.add_task("Downloading (MB)", total=archive.size // 10**6)
+            while partial.tell() < archive.size and (chunk := response.read1(_CHUNK_BYTES)):
+                partial.write(chunk)
+                bar.update(task, completed=partial.tell() // 10**6)
 
 
 def _verify(archive: Archive, file: Path) -> None:
@@ -102,7 +121,7 @@ def _verify(archive: Archive, file: Path) -> None:
         file.unlink()
         raise UserError(
             f"{archive.url} arrived damaged: its {archive.algorithm} is {checksum}, not "
-            f"{archive.checksum}. Run the command again to fetch it anew."
+            f"{archive.checksum}. Run the command again to download a new copy."
         )
 
 

@@ -68,7 +68,8 @@ def server(tmp_path, monkeypatch):
         )
         monkeypatch.setattr(downloads, "ARCHIVES", {"sample": [archive]})
         monkeypatch.setattr(downloads, "user_cache_path", lambda name: tmp_path)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)  # which must not matter
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -93,7 +94,16 @@ def test_an_interrupted_download_goes_on_whether_or_not_the_server_resumes(serve
     assert server.starts == [300]
 
 
-def test_a_damaged_download_is_not_unpacked_and_is_fetched_anew(server):
+def test_a_server_that_stops_early_leaves_a_file_to_resume(server):
+    server.content = CONTENT[:300]
+    with pytest.raises(UserError, match="only part of it"):
+        downloads.download("sample")
+    server.content = CONTENT
+    assert (downloads.download("sample") / "photos/a.jpg").exists()
+    assert server.starts == [0, 300, 300]
+
+
+def test_a_damaged_download_is_not_unpacked_and_is_fetched_again(server):
     server.content = CONTENT.replace(b"aaa", b"aba")
     with pytest.raises(UserError, match="arrived damaged"):
         downloads.download("sample")
