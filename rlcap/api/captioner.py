@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
-from rlcap.data.photos import PhotoError, load_batches
+from rlcap.data.photos import PhotoBytes, PhotoError, PhotoLike, load_batches
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.saved import SavedModel
 from rlcap.models.batch_encoding import encode_batch
@@ -17,8 +16,7 @@ from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import PathLike
 
-PhotoInput = PathLike | Image.Image | np.ndarray
-PhotoInputs = PhotoInput | Iterable[PhotoInput]
+PhotoInputs = PhotoLike | Iterable[PhotoLike]
 
 
 class Captioner:
@@ -38,8 +36,9 @@ class Captioner:
     def caption(
         self, images: PhotoInputs, beam: int | None = None, batch_size: int = 32, **decoding: Any
     ) -> list[str]:
-        """One caption for each path, PIL image or array. A broken photo raises `PhotoError`.
+        """One caption for each photo: a path, bytes, an open file, a PIL image or an array.
 
+        A broken photo raises `PhotoError`.
         `decoding` overrides the model's decoding options, as in docs/decoding.md.
         """
         return [best for (best,) in self.alternatives(images, 1, batch_size, beam=beam, **decoding)]
@@ -76,11 +75,7 @@ class Captioner:
         decoder = Decoder(*self._networks, self._model.vocabulary, options)
         if batch_size < 1:
             raise UserError("batch_size must be at least 1.")
-        single = np.ndim(images) < 4 if isinstance(images, np.ndarray) else False
-        photos: Any = images
-        if single or isinstance(images, str) or not isinstance(images, Iterable):
-            photos = [images]
-        batches = load_batches(photos, self._encoder.load, batch_size)
+        batches = load_batches(_as_iterable(images), self._encoder.load, batch_size)
         return (pair for batch in batches for pair in self._caption_batch(decoder, batch))
 
     def _caption_batch(
@@ -95,3 +90,11 @@ class Captioner:
         remaining = iter(captions)
         for image, error in zip(images, errors, strict=True):
             yield image, error or next(remaining)
+
+
+def _as_iterable(images: Any) -> Iterable[PhotoLike]:
+    """Strings, bytes, open files and arrays are iterable, but each is a single photo."""
+    if isinstance(images, np.ndarray):
+        return [images] if images.ndim < 4 else images
+    is_single = isinstance(images, str | PhotoBytes) or hasattr(images, "read")
+    return [images] if is_single or not isinstance(images, Iterable) else images

@@ -1,29 +1,33 @@
-"""Digests of photo files, remembered so that an unchanged file is read only once."""
+"""Digests of photo files, cached so that an unchanged file is read only once."""
 
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from rlcap.data.embedded import Address
 from rlcap.runtime.console import progress_bar
 from rlcap.storage.folder import Folder
 
-_MEMORY = "digests.json"
+_CACHE_FILE = "digests.json"
 _CHUNK = 256  # files in flight at once
 
 _Entry = list[int | str]  # size, time of last change, digest
 
 
 def digest_files(paths: Sequence[Path], folder: Folder) -> dict[Path, str | OSError]:
-    """Each file's SHA-256, or why it cannot be read."""
-    known: dict[str, _Entry] = folder.read_json(_MEMORY) if folder.has(_MEMORY) else {}
+    """The SHA-256 of each photo's own bytes, or why it cannot be read."""
+    known: dict[str, _Entry] = folder.read_json(_CACHE_FILE) if folder.has(_CACHE_FILE) else {}
 
     def entry(path: Path) -> _Entry | OSError:
         try:
-            status = path.stat()
+            address = Address.parse(path)
+            status = (address.file if address else path).stat()
             stamp: _Entry = [status.st_size, status.st_mtime_ns]
             if known.get(str(path), [])[:2] == stamp:
                 return known[str(path)]
+            if address:
+                return [*stamp, hashlib.sha256(address.read()).hexdigest()]
             with path.open("rb") as file:
                 return [*stamp, hashlib.file_digest(file, "sha256").hexdigest()]
         except OSError as error:
@@ -38,7 +42,7 @@ def digest_files(paths: Sequence[Path], folder: Folder) -> dict[Path, str | OSEr
             bar.advance(task, len(chunk))
     current = {str(path): entry for path, entry in entries.items() if isinstance(entry, list)}
     if current != known:
-        folder.write_json(_MEMORY, current)
+        folder.write_json(_CACHE_FILE, current)
     return {
         path: str(entry[2]) if isinstance(entry, list) else entry for path, entry in entries.items()
     }

@@ -1,4 +1,4 @@
-"""The image loader: whatever a camera or an editor saved, as the pixels that a person sees."""
+"""Loads photos from files, bytes, PIL images and arrays, one at a time or in threaded batches."""
 
 import io
 import os
@@ -6,19 +6,25 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from pi_heif import register_heif_opener
+from PIL import Image, UnidentifiedImageError
 
+from rlcap.data.bit_depth import is_16_bit_rgb, rescale_16_bit_rgb
+from rlcap.data.decoding_memory import PixelBudget, raise_if_out_of_memory, webp_pixels
+from rlcap.data.embedded import Address
+from rlcap.data.pixels import to_pixels
 from rlcap.data.walking import files_below
 from rlcap.runtime.errors import UserError
 
-PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray | io.BytesIO
+PhotoBytes = bytes | bytearray | memoryview
+PhotoLike = str | os.PathLike[str] | PhotoBytes | IO[bytes] | Image.Image | np.ndarray
 P = TypeVar("P", bound=PhotoLike)
 
 MAX_PIXELS = 150_000_000
@@ -37,23 +43,14 @@ FORMATS = {
 }
 SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
 
-# By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _THREADS = min(16, os.cpu_count() or 1)
 _BATCHES_AHEAD = 2
-_MAX_ASPECT_RATIO = 16  # a thinner strip is squeezed, since enlarging it could exhaust memory
 _TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels. Scale it down"
 
+_budget = PixelBudget(MAX_PIXELS)  # shared by all threads
+
 register_heif_opener()
-# MAX_PIXELS stands in for this warning, which an ordinary 108-megapixel photo sets off.
+# MAX_PIXELS replaces this warning, which an ordinary 108-megapixel photo would trigger.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -86,17 +83,22 @@ def load_photo(photo: PhotoLike, size: int, square: bool = True) -> np.ndarray:
 
     Without `square` it keeps its shape, for a caller that resizes it to about `size` itself. It is
     then reduced only if both sides are over four times that.
+
+    A path may be the address of a photo inside a tar or Parquet file. An unusable photo raises
+    `PhotoError`. Running out of memory raises a plain `UserError`, so the photo is not skipped.
     """
     try:
-        if isinstance(photo, np.ndarray):
-            return _pixels(_from_array(photo), size, square)
-        if isinstance(photo, Image.Image):
-            return _pixels(photo, size, square)
-        with Image.open(photo, formats=list(FORMATS)) as image:
-            _check_size(image)
-            # A JPEG decodes faster at a fraction of its size. Twice the target loses no detail.
-            image.draft(None, (2 * size, 2 * size))
-            return _pixels(image, size, square)
+        if isinstance(photo, np.ndarray | Image.Image):
+            image = _from_array(photo) if isinstance(photo, np.ndarray) else photo
+            with _budget.reserve(_pixel_count(image)):
+                return to_pixels(image, size, square)
+        with _open_binary(photo) as file:
+            return _decode(file, size, square)
+    except MemoryError:
+        raise UserError(
+            f"Out of memory while decoding {_name(photo)}. Free some memory or scale the photo "
+            "down, and run the command again."
+        ) from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise PhotoError(_name(photo), _reason(error)) from error
 
@@ -114,10 +116,11 @@ def load_batches(
             return photo, PhotoError(*error.args)
 
     def submit(photo: P) -> Future[tuple[P, np.ndarray | PhotoError]]:
-        # A lazy PIL image that is given twice would be read by two threads at once.
-        return (one_by_one if isinstance(photo, Image.Image) else pool).submit(attempt, photo)
+        # An open file or a lazy PIL image that is given twice must not be read by two threads.
+        has_position = isinstance(photo, Image.Image) or hasattr(photo, "read")
+        return (serial if has_position else pool).submit(attempt, photo)
 
-    with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as one_by_one:
+    with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as serial:
         submitted = map(submit, photos)
         pending = deque(islice(submitted, _BATCHES_AHEAD * batch_size))
         while pending:
@@ -126,66 +129,52 @@ def load_batches(
             yield batch
 
 
-def _pixels(image: Image.Image, size: int, square: bool) -> np.ndarray:
-    _check_size(image)
-    profile = image.info.get("icc_profile")
-    image.load()  # a TIFF turns itself upright here, and drops its tag
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if image.mode == "F" or image.mode.startswith("I"):
-        image = _from_deep_gray(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    if image.mode not in ("RGB", "CMYK"):
-        image = image.convert("RGB")
-    image = image.resize(_target(image, size, square), Image.Resampling.BICUBIC)
-    if turn is not None:
-        image = image.transpose(turn)
-    if profile and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
-    return np.array(image.convert("RGB"))
+def _open_binary(photo: str | os.PathLike[str] | PhotoBytes | IO[bytes]) -> IO[bytes]:
+    """A file that may be closed. The caller's own file is copied, and stays open."""
+    if isinstance(photo, PhotoBytes):
+        return io.BytesIO(photo)
+    if isinstance(photo, str | os.PathLike):
+        address = Address.parse(photo)
+        return io.BytesIO(address.read()) if address else Path(photo).open("rb")
+    if not hasattr(photo, "read"):
+        raise UserError("it is not a path, bytes, an open file, a PIL image or an array")
+    if isinstance(photo, io.TextIOBase) or getattr(photo, "closed", False):
+        raise UserError('the file must be open in binary mode, as with open(path, "rb")')
+    if hasattr(photo, "seekable") and photo.seekable():
+        photo.seek(0)  # as Pillow does
+    return io.BytesIO(photo.read())
 
 
-def _target(image: Image.Image, size: int, square: bool) -> tuple[int, int]:
-    if square:
-        return size, size
-    shortest = min(image.size)
-    factor = max(1, shortest // (2 * size))
-    width, height = (min(side, _MAX_ASPECT_RATIO * shortest) // factor for side in image.size)
-    return width, height
+def _decode(file: IO[bytes], size: int, square: bool) -> np.ndarray:
+    if not file.seekable():  # a pipe
+        file = io.BytesIO(file.read())
+    open_image = partial(Image.open, file, formats=list(FORMATS))
+    pixels = min(webp_pixels(file.read(30)), MAX_PIXELS)
+    try:
+        with _budget.reserve(pixels):
+            image = open_image()
+        pixels = _pixel_count(image)
+        # A JPEG decodes faster at a fraction of its size. Twice the target loses no detail.
+        image.draft(None, (2 * size, 2 * size))
+        if not image.info.get("progressive"):  # which needs memory for its full size anyway
+            pixels = _pixel_count(image)
+        # Closing frees the decoded picture before the next thread takes over its budget.
+        with _budget.reserve(pixels), closing(image):
+            if is_16_bit_rgb(image):
+                rescale_16_bit_rgb(image, open_image)
+            return to_pixels(image, size, square)
+    except (OSError, RuntimeError, SyntaxError, ValueError) as error:
+        raise_if_out_of_memory(error, pixels)
+        raise
 
 
-def _check_size(image: Image.Image) -> None:
+def _pixel_count(image: Image.Image) -> int:
+    """Refuses a picture that is empty or too large."""
     if image.width * image.height > MAX_PIXELS:
         raise UserError(_TOO_LARGE)
     if 0 in image.size:
         raise UserError("it has no pixels")
-
-
-def _from_deep_gray(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    levels = np.nan_to_num(np.asarray(image, np.float32))
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit modes have no fixed range
-        brightest = float(levels.max())
-        white = next((top for top in (1.0, 255.0, 65535.0) if brightest <= top), brightest)
-    return Image.fromarray(np.rint(levels.clip(0) * (255 / white)).astype(np.uint8))
-
-
-@lru_cache(maxsize=16)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is damaged or is for other channels, which viewers ignore too."""
-    try:
-        return ImageCms.buildTransform(
-            io.BytesIO(profile),
-            ImageCms.createProfile("sRGB"),
-            mode,
-            "RGB",
-            flags=ImageCms.Flags.NOCACHE,  # lets threads share the transform
-        )
-    except ImageCms.PyCMSError:
-        return None
+    return image.width * image.height
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -206,6 +195,10 @@ def _name(photo: PhotoLike) -> str:
         return f"The {photo.dtype} array of shape {list(photo.shape)}"
     if isinstance(photo, Image.Image):
         return getattr(photo, "filename", "") or f"The {photo.width}x{photo.height} PIL image"
+    if isinstance(photo, PhotoBytes):
+        return f"The photo of {len(photo):,} bytes"
+    if hasattr(photo, "read"):
+        return name if isinstance(name := getattr(photo, "name", None), str) else "The open file"
     return str(photo)
 
 

@@ -1,6 +1,5 @@
 """Encodes photos on a cluster's GPUs, or else its CPUs. Each task is sent its photos' bytes."""
 
-import io
 from collections import deque
 from collections.abc import Generator, Sequence
 from functools import cache
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import ray
 
+from rlcap.data.embedded import read_photo_bytes
 from rlcap.data.photos import load_batches
 from rlcap.distributed.failures import translated_errors
 from rlcap.distributed.resources import actor_device, cluster_nodes
@@ -41,7 +41,7 @@ def encode_on_cluster(
         say(f"Encoding {len(paths):,} photos with {short_name(name)} on up to {workers} {kind}")
         pending = deque[ray.ObjectRef]()
         for start in range(0, len(paths), size):
-            files = [path.read_bytes() for path in paths[start : start + size]]
+            files = [read_photo_bytes(path) for path in paths[start : start + size]]
             pending.append(task.remote(name, files, cpus))
             if len(pending) > min(2 * workers, _MAX_IN_FLIGHT):
                 yield ray.get(pending.popleft())
@@ -51,7 +51,7 @@ def encode_on_cluster(
 def _encode(name: str, files: list[bytes], threads: int) -> Encoded:
     configure_process(threads)
     encoder = _encoder(name)
-    [batch] = load_batches(map(io.BytesIO, files), encoder.load, len(files))
+    [batch] = load_batches(files, encoder.load, len(files))
     return encode_batch(encoder, [outcome for _, outcome in batch])
 
 

@@ -5,7 +5,9 @@ format's users have them with `place(folder, names)`.
 """
 
 import csv
+import io
 import json
+import tarfile
 import zlib
 
 import numpy as np
@@ -28,6 +30,30 @@ def draw_photos(folder, names):
 def write(file, text):
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(text.encode())
+    return file
+
+
+def jpeg(number):
+    """The bytes of a different picture for each number."""
+    noise = np.random.default_rng(number).integers(256, size=(6, 8, 3), dtype=np.uint8)
+    Image.fromarray(noise).resize((64, 48)).save(content := io.BytesIO(), "JPEG")
+    return content.getvalue()
+
+
+def write_tar(file, members):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(file, "w") as archive:
+        for name, content in members.items():
+            data = content.encode() if isinstance(content, str) else content
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return file
+
+
+def write_parquet(file, rows, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist(rows), file, **options)
     return file
 
 

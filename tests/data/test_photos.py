@@ -1,7 +1,9 @@
+import io
 import itertools
 import struct
 import zlib
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,10 +26,7 @@ def quarters(photo):
 
 @pytest.mark.parametrize(
     ("mode", "suffix"),
-    [
-        ("RGB", suffix)
-        for suffix in ("jpg", "png", "webp", "avif", "heic", "bmp", "tif", "jp2", "ppm")
-    ]
+    [("RGB", suffix) for suffix in ("jpg", "png", "webp", "avif", "bmp", "tif", "jp2", "ppm")]
     + [("CMYK", "jpg"), ("CMYK", "tif"), ("P", "gif"), ("RGBA", "png"), ("LAB", "tif")],
 )
 def test_every_format_and_mode_shows_the_same_colours(tmp_path, mode, suffix):
@@ -57,7 +56,7 @@ def test_transparency_shows_white(tmp_path, mode, options):
     assert (quarters(tmp_path / "x.png") == 255).all()
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "heic", "avif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 def test_a_photo_taken_sideways_is_turned_upright(tmp_path, suffix):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -89,6 +88,56 @@ def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(tmp_path):
         np.testing.assert_allclose(quarters(tmp_path / "x.png"), expected, atol=2)
 
 
+def test_heic_is_read_upright_and_refused_if_truncated():
+    file = Path(__file__).with_name("sideways.heic")  # PICTURE on its side, with orientation 6
+    np.testing.assert_allclose(quarters(file), QUARTERS, atol=8)
+    with pytest.raises(PhotoError, match="it is"):
+        load_photo(file.read_bytes()[:-40], SIZE)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_in_a_16_bit_gray_file_show_the_picture(tmp_path, bits, suffix):
+    gray = PICTURE.convert("L")
+    levels = np.rint(np.asarray(gray) * ((2**bits - 1) / 255)).astype(np.uint16)
+    Image.fromarray(levels).save(tmp_path / f"x.{suffix}")
+    np.testing.assert_allclose(quarters(tmp_path / f"x.{suffix}"), quarters(gray), atol=1)
+
+
+def png_16_bit_rgb(levels):
+    height, width, _ = levels.shape
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels)
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (header, b"IDAT" + zlib.compress(rows), b"IEND")
+    )
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_in_a_16_bit_colour_file_show_the_picture(bits):
+    levels = np.rint(np.asarray(PICTURE) * ((2**bits - 1) / 255))
+    np.testing.assert_allclose(quarters(png_16_bit_rgb(levels)), QUARTERS, atol=1)
+
+
+def test_a_dark_picture_that_was_converted_to_16_bits_stays_dark():
+    levels = np.full((20, 20, 3), 10 * 257, np.uint16)
+    assert (quarters(png_16_bit_rgb(levels)) == 10).all()
+    assert (quarters(Image.fromarray(levels[..., 0])) == 10).all()
+
+
+def test_bytes_and_open_files_give_the_same_pixels_and_stay_open(tmp_path):
+    PICTURE.save(path := tmp_path / "x.png")
+    content = path.read_bytes()
+    with path.open("rb") as file, path.open() as text:
+        for photo in (content, bytearray(content), io.BytesIO(content), file, file):
+            np.testing.assert_array_equal(load_photo(photo, SIZE), load_photo(path, SIZE))
+        with pytest.raises(PhotoError, match=r"x\.png: the file must be open in binary mode"):
+            load_photo(text, SIZE)
+    with pytest.raises(PhotoError, match=r"^The photo of 6 bytes: it is not a photo"):
+        load_photo(b"<html>", SIZE)
+
+
 def test_paths_images_and_arrays_give_the_same_pixels(tmp_path):
     PICTURE.save(tmp_path / "x.png")
     array = np.asarray(PICTURE)
@@ -109,7 +158,7 @@ def test_an_array_that_is_no_picture_is_refused(array, reason):
         load_photo(array, SIZE)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "heic"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
 def test_a_truncated_photo_is_refused(tmp_path, suffix):
     draw_photos(tmp_path, [f"x.{suffix}"])
     file = tmp_path / f"x.{suffix}"
