@@ -1,7 +1,7 @@
-"""Which photos train, validate and test.
+"""Assigns photos to the train, val and test splits.
 
-Every choice goes by the digest of a photo's content. So it is the same on every machine and for
-every source format, and identical photos stay together.
+Every choice depends only on the digest of a photo's content. So it is the same on every machine
+and for every source format, and identical photos stay together.
 """
 
 import re
@@ -13,9 +13,11 @@ from rlcap.data.records import CaptionedPhoto
 from rlcap.runtime.errors import UserError
 
 HELD_OUT = "val+test"
-"""The split of COCO's validation photos, which are halved because its test captions are secret."""
+"""The split of COCO's val photos, which are halved because its test captions are not public."""
 
 _SHARE = 0.1  # of the photos, in each of the val and test splits that rlcap makes
+# CIDEr needs two photos. Smaller sources than this only get splits that are not empty.
+_MIN_HELD_OUT, _MIN_SOURCE_SIZE = 2, 10
 _NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -43,32 +45,33 @@ def split_in_path(path: PurePath) -> str | None:
 def assign_splits(photos: Sequence[CaptionedPhoto]) -> tuple[list[CaptionedPhoto], list[str]]:
     """Keeps the given splits and makes those that are missing. Also returns what it did."""
     given = {photo.split for photo in photos}
-    notes = []
     if given == {None}:
-        photos = _carve(photos, None, ["val", "test"])
-        notes.append("The source has no splits: about 10% each became val and test.")
-    elif "train" not in given:
-        raise UserError("No usable photo is in split train. Give some photos that split.")
-    elif HELD_OUT in given:
-        photos = _halve(photos)
-        notes.append("COCO has no test captions: half of its val photos became test.")
-    elif "val" not in given:
-        photos = _carve(photos, "train", ["val"])
-        notes.append("The source has no val split: about 10% of train became val.")
-    return list(photos), notes
+        photos = _top_up(_hold_out(photos, None, ["val", "test"]), ["val", "test"])
+        return photos, ["The source has no splits: about 10% each became val and test."]
+    if HELD_OUT in given:
+        photos = _top_up(_halve(photos), ["val", "test"])
+        return photos, ["COCO has no test captions: half of its val photos became test."]
+    if not given & {"train", "val", "test"}:
+        raise UserError("No usable photo is in split train, val or test. Give some photos one.")
+    if "train" not in given:
+        return list(photos), ["The source has no train split: the dataset is for `eval` only."]
+    if "val" not in given:
+        photos = _top_up(_hold_out(photos, "train", ["val"]), ["val"])
+        return photos, ["The source has no val split: about 10% of train became val."]
+    return list(photos), []
 
 
 def take_subset(photos: Sequence[CaptionedPhoto], train: int, val: int) -> list[CaptionedPhoto]:
     """That many distinct photos of train and of val, and all of test.
 
-    Train makes up what val lacks: COCO 2017 has fewer val photos than the paper used.
+    If val has too few, the rest come from train: COCO 2017 has fewer than the paper used.
     """
-    training, validating = _ranked(photos, "train"), _ranked(photos, "val")[:val]
+    training, validating = _sorted_digests(photos, "train"), _sorted_digests(photos, "val")[:val]
     lacking = val - len(validating)
     if min(train, val) < 1 or train + lacking > len(training):
         raise UserError(
             f"A subset of {train:,} training and {val:,} validation photos cannot be taken from "
-            f"{len(training):,} and {len(_ranked(photos, 'val')):,}. Change --subset."
+            f"{len(training):,} and {len(_sorted_digests(photos, 'val')):,}. Change --subset."
         )
     moves = {("train", digest): "train" for digest in training[lacking : lacking + train]}
     moves |= {("train", digest): "val" for digest in training[:lacking]}
@@ -89,14 +92,14 @@ def leaks(photos: Sequence[CaptionedPhoto]) -> list[list[CaptionedPhoto]]:
     return [group for group in copies.values() if len({photo.split for photo in group}) > 1]
 
 
-def _carve(
+def _hold_out(
     photos: Sequence[CaptionedPhoto], pool: str | None, splits: list[str]
 ) -> list[CaptionedPhoto]:
     """Gives each of `splits` its share of the pool, and train the rest.
 
-    A photo's digest alone decides, so adding photos moves none, unless a split would be empty.
+    Only a photo's digest decides, so adding photos moves no others, unless a split is too small.
     """
-    digests = _ranked(photos, pool, at_least=len(splits) + 1)
+    digests = _sorted_digests(photos, pool, at_least=len(splits) + 1)
     members: dict[str, list[str]] = {split: [] for split in ("train", *splits)}
     for digest in digests:
         slot = int(int(digest[:8], 16) / 16**8 / _SHARE)
@@ -107,13 +110,29 @@ def _carve(
     return _move(photos, pool, members)
 
 
+def _top_up(photos: list[CaptionedPhoto], splits: list[str]) -> list[CaptionedPhoto]:
+    """Moves photos from the largest split into any of `splits` that is too small to score."""
+    if len(photos) < _MIN_SOURCE_SIZE:
+        return photos
+    for split in splits:
+        while len(_sorted_digests(photos, split)) < _MIN_HELD_OUT:
+            largest = max(("train", *splits), key=lambda name: len(_sorted_digests(photos, name)))
+            *kept, moved = _sorted_digests(photos, largest)
+            if len(kept) < _MIN_HELD_OUT:
+                break
+            photos = _move(photos, largest, {largest: kept, split: [moved]})
+    return photos
+
+
 def _halve(photos: Sequence[CaptionedPhoto]) -> list[CaptionedPhoto]:
-    digests = _ranked(photos, HELD_OUT, at_least=2)
+    digests = _sorted_digests(photos, HELD_OUT, at_least=2)
     half = len(digests) // 2
     return _move(photos, HELD_OUT, {"val": digests[:half], "test": digests[half:]})
 
 
-def _ranked(photos: Sequence[CaptionedPhoto], split: str | None, at_least: int = 0) -> list[str]:
+def _sorted_digests(
+    photos: Sequence[CaptionedPhoto], split: str | None, at_least: int = 0
+) -> list[str]:
     digests = sorted({photo.digest for photo in photos if photo.split == split})
     if len(digests) < at_least:
         raise UserError(
@@ -126,8 +145,8 @@ def _ranked(photos: Sequence[CaptionedPhoto], split: str | None, at_least: int =
 def _move(
     photos: Sequence[CaptionedPhoto], pool: str | None, members: dict[str, list[str]]
 ) -> list[CaptionedPhoto]:
-    homes = {digest: split for split, digests in members.items() for digest in digests}
+    split_of = {digest: split for split, digests in members.items() for digest in digests}
     return [
-        photo._replace(split=homes[photo.digest]) if photo.split == pool else photo
+        photo._replace(split=split_of[photo.digest]) if photo.split == pool else photo
         for photo in photos
     ]

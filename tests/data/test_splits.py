@@ -20,7 +20,7 @@ def photos(contents, split=None):
     ]
 
 
-def homes(some):
+def split_of(some):
     return {photo.digest: photo.split for photo in assign_splits(some)[0]}
 
 
@@ -33,11 +33,36 @@ def test_made_splits_are_never_empty_never_leak_and_ignore_the_order(contents):
     divided, _ = assign_splits(photos(contents))
     assert set(sizes(divided)) == {"train", "val", "test"}
     assert not leaks(divided)
-    assert homes(photos(contents)) == homes(photos(reversed(contents)))
+    assert split_of(photos(contents)) == split_of(photos(reversed(contents)))
+
+
+@given(st.sets(st.integers(0, 10**6), min_size=10, max_size=30))
+def test_ten_photos_or_more_give_two_val_and_two_test_photos(contents):
+    contents = list(contents)
+    for source in (
+        photos(contents),
+        photos(contents[2:], "train") + photos(contents[:2], "test"),
+        photos(contents[2:], "train") + photos(contents[:2], HELD_OUT),
+    ):
+        counts = sizes(assign_splits(source)[0])
+        assert min(counts["train"], counts["val"], counts["test"]) >= 2
+
+
+def test_a_larger_source_is_split_by_digest_alone():
+    for digest, split in split_of(photos(range(100))).items():
+        assert split == {0: "val", 1: "test"}.get(int(digest[:8], 16) * 10 // 16**8, "train")
+
+
+@pytest.mark.parametrize("split", ["test", "val"])
+def test_a_source_without_train_keeps_its_split(split):
+    source = photos(range(20), split)
+    divided, [note] = assign_splits(source)
+    assert divided == source
+    assert "for `eval` only" in note
 
 
 def test_adding_photos_moves_none_and_a_tenth_each_is_held_out():
-    few, many = homes(photos(range(100))), homes(photos(range(5000)))
+    few, many = split_of(photos(range(100))), split_of(photos(range(5000)))
     assert few.items() <= many.items()
     assert Counter(many.values()) == pytest.approx(
         {"train": 4000, "val": 500, "test": 500}, rel=0.1
@@ -50,7 +75,7 @@ def test_given_splits_are_kept_and_a_leak_in_them_is_found():
     assert leaks(given_splits) == [given_splits[1:3]]
 
 
-def test_a_missing_val_split_is_carved_from_train():
+def test_a_missing_val_split_is_taken_from_train():
     divided, [note] = assign_splits(photos([1, 2], "train") + photos([3], "test"))
     assert sizes(divided) == {"train": 1, "val": 1, "test": 1}
     assert divided[2].split == "test"
@@ -67,7 +92,7 @@ def test_cocos_val_photos_are_halved():
     [
         (photos([1, 1, 2]), "at least 3 different photos, and it has 2"),
         (photos([1], "train"), "at least 2"),
-        (photos([1, 2], "val"), "No usable photo is in split train"),
+        (photos([1, 2], "unused"), "No usable photo is in split train"),
     ],
 )
 def test_too_few_photos_are_refused(some, message):
