@@ -21,7 +21,7 @@ _LONG_SECONDS, _VERY_LONG_SECONDS = 60, 3600
 def encode_new(
     photos: Sequence[CaptionedPhoto], encoder: str, cache: FeatureCache, address: str | None
 ) -> Iterator[tuple[str, PhotoError]]:
-    """Encodes the photos that the cache lacks. Yields the digest and error of each broken one."""
+    """Encodes the photos that are not cached. Yields the digest and error of each broken one."""
     paths = {photo.digest: photo.path for photo in photos if photo.digest not in cache}
     # Every run tries the broken photos again. The encoder is loaded only if some photo opens.
     for digest, path in list(paths.items()):
@@ -49,7 +49,7 @@ def _encode(
 
         batches = encode_on_cluster(list(digests), name, address)
     else:
-        batches = _encode_here(list(digests), name)
+        batches = _encode_locally(list(digests), name)
     remaining = iter(digests.values())
     with progress_bar() as bar, closing(batches):
         task = bar.add_task("Encoding photos", total=len(digests))
@@ -68,7 +68,7 @@ def _check_grids(grids: np.ndarray, encoder: str) -> None:
         raise UserError(f"{encoder} has no grid of features. Choose another encoder.")
 
 
-def _encode_here(paths: Sequence[Path], name: str) -> Generator[Encoded, None, None]:
+def _encode_locally(paths: Sequence[Path], name: str) -> Generator[Encoded, None, None]:
     # Imported here, since a dataset that is up to date needs no torch.
     from rlcap.models.encoder import load_encoder
     from rlcap.runtime.devices import default_device

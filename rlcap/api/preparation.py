@@ -9,6 +9,7 @@ from typing import Any
 from rlcap.api.encoding import encode_new
 from rlcap.data.digests import digest_files
 from rlcap.data.downloads import ARCHIVES, download
+from rlcap.data.embedded import file_on_disk
 from rlcap.data.feature_cache import FeatureCache
 from rlcap.data.photos import PhotoError
 from rlcap.data.records import CaptionedPhoto
@@ -79,6 +80,7 @@ def prepare(
         if is_vlm(encoder):
             encoder = str(pin(BaseModelId.parse(encoder)))
         cache = FeatureCache(folder, encoder, earlier)
+        _report_cleaning(found)
         _report("Rows with no caption, skipped", found.empty)
         _report("Photos that are missing, skipped", skipped.reasons)
         missing = len(skipped.reasons)
@@ -86,19 +88,21 @@ def prepare(
         _store(photos, cache, folder, earlier, encoder, unit)
         leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks(photos)]
         _report("Photos that are broken, skipped", skipped.reasons[missing:])
-        _report("Identical photos in different splits, which flatters the scores", leaked)
+        _report("Identical photos in different splits, which inflates the scores", leaked)
         return summarise(Dataset(out)) | {
             "encoder": short_name(encoder),
             "encoded": cache.added,
             "skipped_images": len(skipped.reasons),
-            "skipped_captions": skipped.captions + len(found.empty),
+            "skipped_captions": skipped.captions + len(found.empty) + found.flagged,
+            "flagged_captions": found.flagged,
+            "marked_captions": found.markers.total(),
             "skipped": [*skipped.reasons, *found.empty],
             "leaks": leaked,
         }
 
 
 def _absolute(path: PathLike) -> Path:
-    """A linked file keeps its place, since its photos are beside the link."""
+    """A symlink to a file is not resolved, since the photos are beside the link."""
     path = Path(path).expanduser()
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
@@ -149,13 +153,13 @@ def _with_digests(source: Source, folder: Folder, skipped: SkippedPhotos) -> lis
         if isinstance(digest := digests[photo.path], str):
             photos.append(photo._replace(digest=digest))
         else:
-            skipped.add(f"{photo.path}: {digest.strerror}.", len(photo.references))
+            skipped.add(f"{photo.path}: {digest.strerror or digest}.", len(photo.references))
     skipped.check("Check the photos' permissions.")
     return photos
 
 
 def _check_related(earlier: Dataset, photos: Sequence[CaptionedPhoto]) -> None:
-    """An update keeps some photos. Anything else would overwrite another dataset by mistake."""
+    """Refuses to overwrite a dataset that has no photo in common with the source."""
     known = {*earlier.table["digest"].to_pylist(), *earlier.table["path"].to_pylist()}
     if not any(photo.digest in known or str(photo.path) in known for photo in photos):
         raise UserError(
@@ -171,7 +175,7 @@ def _split_and_encode(
     skipped: SkippedPhotos,
     address: str | None,
 ) -> list[CaptionedPhoto]:
-    """Splits again if photos prove broken, so that they leave no split empty or short."""
+    """Assigns the splits again if photos are broken, so that no split ends up too small."""
     copies = defaultdict(list)
     for photo in photos:
         copies[photo.digest].append(photo)
@@ -198,9 +202,9 @@ def _store(
     encoder: str,
     unit: Unit,
 ) -> None:
-    """Writes the table unless it is up to date. The rows' order owes nothing to the source's."""
+    """Writes the table unless it is up to date. Rows are sorted by split and path."""
     photos = sorted(photos, key=lambda photo: (SPLITS.index(photo.split), str(photo.path)))
-    root = os.path.commonpath({photo.path.parent for photo in photos})
+    root = os.path.commonpath({file_on_disk(photo.path).parent for photo in photos})
     columns: dict[str, list[Any]] = {
         "id": [photo.id or photo.path.relative_to(root).as_posix() for photo in photos],
         "path": [str(photo.path) for photo in photos],
@@ -213,6 +217,14 @@ def _store(
         with cache.stacked(columns["digest"]) as (vectors, grids):
             write_dataset(folder, columns, vectors, grids, encoder, unit)
     cache.clear()
+
+
+def _report_cleaning(source: Source) -> None:
+    if source.markers:
+        kinds = "; ".join(markers for markers, _ in source.markers.most_common(3))
+        say(f"Removed start and end markers ({kinds}) from {source.markers.total():,} captions.")
+    if source.flagged:
+        say(f"Skipped {source.flagged:,} captions that are flagged as rejected or precanned.")
 
 
 def _report(heading: str, items: Sequence[str]) -> None:

@@ -1,3 +1,5 @@
+"""`rlcap prepare`."""
+
 import json
 from typing import Any
 
@@ -18,7 +20,7 @@ from rlcap.cli.command import Command, address_option, json_option, unit_option
     "dataset's own]",
 )
 @unit_option
-@click.option("--image-column", metavar="NAME", help="A table's column of file names.")
+@click.option("--image-column", metavar="NAME", help="A table's column of photos.")
 @click.option(
     "--caption-column",
     "caption_columns",

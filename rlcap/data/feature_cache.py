@@ -15,15 +15,15 @@ _TEMPORARY = "features-{}.partial"
 
 
 class FeatureCache:
-    """The rows of the finished dataset, and a journal of the photos encoded since.
+    """The rows of the finished dataset, and an append-only log of the photos encoded since.
 
-    The journal is a run of `.npy` records, so an interruption can spoil only the last one.
+    The log is a sequence of `.npy` records, so an interruption can corrupt only the last one.
     """
 
     def __init__(self, folder: Folder, encoder: str, earlier: Dataset | None) -> None:
         self._folder = Path(folder.workspace().path)
-        self._journal = self._temporary(hashlib.sha256(encoder.encode()).hexdigest()[:16])
-        self._offsets = self._recover() if self._journal.exists() else {}
+        self._log = self._temporary(hashlib.sha256(encoder.encode()).hexdigest()[:16])
+        self._offsets = self._recover() if self._log.exists() else {}
         self._earlier = earlier
         self.added = 0
         digests = earlier.table["digest"].to_pylist() if earlier else []
@@ -35,7 +35,7 @@ class FeatureCache:
     def add(self, digests: Sequence[str], vectors: np.ndarray, grids: np.ndarray) -> None:
         fields = [("digest", "S64"), ("vector", "f2", vectors.shape[1:])]
         layout = np.dtype([*fields, ("grid", "f2", grids.shape[1:])])
-        with self._journal.open("ab") as file:
+        with self._log.open("ab") as file:
             for digest, vector, grid in zip(digests, vectors, grids, strict=True):
                 self._offsets[digest] = file.tell()
                 np.save(file, np.array((digest, vector, grid), layout))
@@ -59,7 +59,7 @@ class FeatureCache:
                 path.unlink(missing_ok=True)
 
     def clear(self) -> None:
-        """Deletes the journal, once the dataset holds its features."""
+        """Deletes the log, once the dataset holds its features."""
         for path in self._folder.glob(_TEMPORARY.format("*")):
             path.unlink()
 
@@ -70,17 +70,17 @@ class FeatureCache:
         if self._earlier and digest in self._rows:
             row = self._rows[digest]
             return self._earlier.vectors[row], self._earlier.grids[row]
-        with self._journal.open("rb") as file:
+        with self._log.open("rb") as file:
             file.seek(self._offsets[digest])
             record = np.load(file)
         return record["vector"], record["grid"]
 
     def _recover(self) -> dict[str, int]:
-        """Where each whole record starts. Cuts off whatever follows the last of them."""
+        """The offset of each complete record. Truncates the log after the last one."""
         offsets, end = {}, 0
-        with self._journal.open("rb") as file, suppress(EOFError, ValueError):
+        with self._log.open("rb") as file, suppress(EOFError, ValueError):
             while True:
                 offsets[np.load(file)["digest"].item().decode()] = end
                 end = file.tell()
-        os.truncate(self._journal, end)
+        os.truncate(self._log, end)
         return offsets

@@ -1,4 +1,4 @@
-"""What every source yields, and what `prepare` makes of it."""
+"""The caption records that source readers yield, and the photos that they are grouped into."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +14,19 @@ class Record(NamedTuple):
     """The file and the line or entry, for messages."""
     split: str | None = None
     id: str | None = None
+    embedded: bool = False
+    """Whether `photo` is the address of a photo inside a tar or Parquet file."""
+    flagged: bool = False
+    """Whether the source marks the caption as spam or as a stock text."""
 
 
 class CaptionedPhoto(NamedTuple):
-    """A photo on disk with all of its captions: one row of a dataset."""
+    """A photo with all of its captions: one row of a dataset."""
 
     path: Path
+    """The photo's file, or its address inside a tar or Parquet file."""
     references: list[str]
     split: str | None
     id: str | None = None
     digest: str = ""
-    """SHA-256 of the file, in hex."""
+    """SHA-256 of the photo's bytes, in hex."""

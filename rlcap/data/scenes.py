@@ -1,7 +1,7 @@
 """The built-in dataset: two coloured shapes side by side or one above the other, on scribbles.
 
 A caption has to bind a size and a colour to each shape and get their relation right. No two scenes
-have the same content, so a model meets every validation and test scene for the first time.
+have the same content, so no validation or test scene is seen in training.
 """
 
 import itertools
@@ -36,7 +36,7 @@ OUTLINES = {
         for angle, distance in ((-17, 1.05), (17, 1.05), (45, 0.43))
     ],
 }
-# How the first shape stands to the second, and the second to the first.
+# The first shape's position relative to the second, the reverse, and each one's own position.
 RELATIONS = {
     "row": ("to the left of", "to the right of", "on the left", "on the right"),
     "column": ("above", "below", "at the top", "at the bottom"),
@@ -83,17 +83,17 @@ class Scene:
         )
 
     def draw(self) -> Image.Image:
-        chance = random.Random(self.name)
-        background = tuple(chance.randint(215, 245) for _ in range(3))
+        rng = random.Random(self.name)
+        background = tuple(rng.randint(215, 245) for _ in range(3))
         image = Image.new("RGB", (_SIDE * _OVERSAMPLING,) * 2, background)
         for _ in range(_SCRIBBLES):
-            ends = [chance.uniform(0, image.width) for _ in range(4)]
-            ImageDraw.Draw(image).line(ends, chance.choice([*COLOURS.values()]), _OVERSAMPLING)
+            ends = [rng.uniform(0, image.width) for _ in range(4)]
+            ImageDraw.Draw(image).line(ends, rng.choice([*COLOURS.values()]), _OVERSAMPLING)
         for shape, along in ((self.first, _SIDE / 4), (self.second, 3 * _SIDE / 4)):
-            x, y = along + chance.uniform(-4, 4), _SIDE / 2 + chance.uniform(-22, 22)
+            x, y = along + rng.uniform(-4, 4), _SIDE / 2 + rng.uniform(-22, 22)
             if self.layout == "column":
                 x, y = y, x
-            radius, tilt = chance.uniform(*RADII[shape.size]), chance.uniform(-10, 10)
+            radius, tilt = rng.uniform(*RADII[shape.size]), rng.uniform(-10, 10)
             corners = [
                 (
                     _OVERSAMPLING * (x + radius * distance * math.sin(math.radians(angle + tilt))),

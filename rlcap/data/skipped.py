@@ -1,28 +1,29 @@
-"""What was left out of a dataset, and when that is too much."""
+"""Counts the photos that are left out of a dataset, and stops the run if there are too many."""
 
 from collections.abc import Sequence
 
+from rlcap.runtime.console import printable
 from rlcap.runtime.errors import UserError
 
-_A_FEW = 10
-_SMALL_SHARE = 0.02
+_MAX_LISTED = 10
+_DEFAULT_COUNT, _DEFAULT_SHARE = 10, 0.02  # of photos that may be skipped: the larger applies
 
 
 def listing(items: Sequence[object]) -> str:
     """The first few items, each on an indented line of its own."""
-    lines = [*items[:_A_FEW]]
-    if len(items) > _A_FEW:
-        lines.append(f"and {len(items) - _A_FEW:,} more")
-    return "".join(f"\n  {line}" for line in lines)
+    lines = [*items[:_MAX_LISTED]]
+    if len(items) > _MAX_LISTED:
+        lines.append(f"and {len(items) - _MAX_LISTED:,} more")
+    return "".join(f"\n  {printable(str(line))}" for line in lines)
 
 
 class SkippedPhotos:
-    """A few unusable photos are a dataset's quirks. Many mean a wrong path, and stop the run."""
+    """Most datasets have a few unusable photos. Many suggest a wrong path, and stop the run."""
 
     def __init__(self, total: int, limit: int | None = None) -> None:
         self.total = total
-        usual = min(max(_A_FEW, int(_SMALL_SHARE * total)), (total - 1) // 2)
-        self.limit = min(usual if limit is None else limit, total - 1)
+        default = min(max(_DEFAULT_COUNT, int(_DEFAULT_SHARE * total)), (total - 1) // 2)
+        self.limit = min(default if limit is None else limit, total - 1)
         self.reasons: list[str] = []
         self.captions = 0
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -6,7 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from rlcap.cli import main
-from tests.data.samples import draw_photos, write
+from rlcap.data.store import Dataset
+from tests.data.samples import draw_photos, jpeg, write, write_parquet, write_tar
 
 
 @pytest.fixture
@@ -35,6 +37,48 @@ def test_a_finished_dataset_is_confirmed_without_torch(arguments):
     )
     assert result.returncode == 0, result.stderr
     assert "0 encoded now" in result.stdout
+
+
+def prepare(source, out, *options):
+    arguments = ["prepare", str(source), "--out", str(out), "--encoder", "resnet18.a1_in1k"]
+    return CliRunner().invoke(main, [*arguments, *options], color=True)
+
+
+def test_embedded_photos_prepare_and_are_not_encoded_again_from_another_container(tmp_path):
+    rows = [{"image": jpeg(i), "text": f"<start> Photo {i} <end>"} for i in range(10)]
+    rows.append({"image": b"broken", "text": "Broken"})
+    write_parquet(tmp_path / "hub/data/train-00000-of-00001.parquet", rows)
+    result = prepare(tmp_path / "hub", tmp_path / "data", "--json")
+    summary = json.loads(result.stdout)
+    assert (summary["images"], summary["marked_captions"], summary["skipped_images"]) == (10, 10, 1)
+    assert min(summary["splits"].values()) >= 2
+    assert "markers (<start> <end>) from 10 captions" in result.stderr
+    for row in Dataset(tmp_path / "data").table.select(["id", "digest", "references"]).to_pylist():
+        number = int(row["id"].removeprefix("train-00000-of-00001.parquet::image#"))
+        assert row["digest"] == hashlib.sha256(jpeg(number)).hexdigest()
+        assert row["references"] == [f"Photo {number}"]
+
+    members = {f"a/{i}.jpg": jpeg(i) for i in range(10)}
+    write_tar(tmp_path / "0.tar", members | {f"a/{i}.txt": f"Photo {i}" for i in range(10)})
+    again = json.loads(prepare(tmp_path / "0.tar", tmp_path / "data", "--json").stdout)
+    assert (again["encoded"], again["splits"]) == (0, summary["splits"])
+
+
+def test_a_source_with_only_a_test_split_prepares(tmp_path):
+    draw_photos(tmp_path, ["1.png", "2.png"])
+    file = write(tmp_path / "x.csv", "image,caption,split\n1.png,A dog,test\n2.png,A cat,test")
+    result = prepare(file, tmp_path / "data")
+    assert "Photos      2 (2 test)" in result.stdout, result.exception
+    assert "for `eval` only" in result.stderr
+
+
+def test_escape_codes_in_names_are_printed_as_text(tmp_path):
+    draw_photos(tmp_path, ["1.png", "2.png", "3.png"])
+    rows = "".join(f"{name}.png,A dog\n" for name in ("1", "2", "3", "\x1b[2J"))
+    result = prepare(write(tmp_path / "\x1b[1m.csv", rows), tmp_path / "\x1b[31m")
+    assert result.exit_code == 0
+    assert "\x1b" not in result.output
+    assert all(code in result.output for code in (r"\x1b[2J.png", r"\x1b[1m.csv", r"\x1b[31m"))
 
 
 @pytest.mark.parametrize(

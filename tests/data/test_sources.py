@@ -2,8 +2,6 @@ import json
 import tempfile
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -187,13 +185,6 @@ def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, name, text
         read(write(tmp_path / name, text))
 
 
-def test_photos_inside_a_parquet_table_are_refused(tmp_path):
-    rows = [{"image": {"bytes": b"\xff\xd8", "path": "a.jpg"}, "text": "A dog"}]
-    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "x.parquet")
-    with pytest.raises(UserError, match="row 1: the photos are stored inside the table"):
-        read(tmp_path)
-
-
 @pytest.mark.parametrize(
     "spelling",
     ["sub/Café.jpg", "sub\\Café.jpg", "SUB/CAFE\u0301.JPG", "Café.jpg", "Café", "./sub/Café.jpg"],
@@ -204,7 +195,7 @@ def test_a_photo_is_found_however_its_name_was_typed(tmp_path, spelling):
     assert photo.path == tmp_path / "sub/Café.jpg"
 
 
-def test_a_namesake_never_stands_in_for_a_missing_photo(tmp_path):
+def test_a_missing_photo_is_not_replaced_by_one_of_the_same_name(tmp_path):
     draw_photos(tmp_path, ["1.jpg", "old/2.jpg", "dogs/3.jpg"])
     source = read(write(tmp_path / "x.csv", "image,caption\n1.jpg,A\n2.jpg,B\ncats/3.jpg,C"))
     assert list(found(source)) == [("1.jpg", None)]

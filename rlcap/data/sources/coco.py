@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcap.data.records import Record
-from rlcap.data.sources.fields import objects, text_field
+from rlcap.data.sources.fields import caption_field, is_flagged, objects, text_field
 from rlcap.runtime.errors import UserError
 
 
@@ -23,5 +23,6 @@ def read_coco(document: dict[str, Any], file: Path) -> Iterator[Record]:
         if id_ not in images:
             raise UserError(f"{where}: no image has the id {id_}. Add it, or remove the caption.")
         mentioned.add(id_)
-        yield Record(images[id_].photo, text_field(annotation, "caption", where), where, id=id_)
+        for caption in caption_field(annotation, "caption", where):
+            yield Record(images[id_].photo, caption, where, id=id_, flagged=is_flagged(annotation))
     yield from (record for id_, record in images.items() if id_ not in mentioned)

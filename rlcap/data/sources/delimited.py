@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rlcap.data.photos import SUFFIXES, is_photo_name
 from rlcap.data.records import Record
-from rlcap.data.sources.columns import Columns, Layout
+from rlcap.data.sources.columns import Columns
+from rlcap.data.sources.rows import Layout, read_rows
 from rlcap.data.text import numbered_lines
 from rlcap.runtime.errors import UserError
 
@@ -21,13 +22,39 @@ _SIGNS_OF_QUOTING = re.compile(r'""|^"', re.MULTILINE)
 _Rows = list[tuple[int, list[str]]]  # each row's first line, and its cells
 
 
+def is_caption_table(head: str, file: Path, columns: Columns) -> bool:
+    """Whether a text starts with a table of photos and captions."""
+    try:
+        start, delimiter, header = _find_start(head, file, columns)
+    except UserError:
+        return False
+    if header:
+        return columns.fit(header) and delimiter in head.split("\n", start)[-1]
+    lines = head.split("\n")[:_HEADER_LINES]
+    return any(map(str.isalpha, "".join("".join(_cells(line, delimiter)[1:]) for line in lines)))
+
+
+def check_header(head: str, file: Path, columns: Columns) -> None:
+    """Raises the error for a wrong header, given only the start of a file."""
+    start, _, header = _find_start(head, file, columns)
+    if header and not columns.fit(header):
+        columns.layout(header, f"{file}, line {start}")
+
+
 def read_delimited(text: str, file: Path, columns: Columns) -> Iterator[Record]:
     start, delimiter, header = _find_start(text, file, columns)
     rows = _rows(text, file, start, delimiter)
     if header:
         layout, width, rows = columns.layout(header, f"{file}, line {start}"), len(header), rows[1:]
     else:
-        layout, width = Layout(image=0, captions=[1]), 2
+        layout, width = Layout(images=[0], captions=[1]), 2
+    return read_rows(_checked_rows(rows, file, delimiter, header, layout, width), layout, file)
+
+
+def _checked_rows(
+    rows: _Rows, file: Path, delimiter: str, header: list[str] | None, layout: Layout, width: int
+) -> Iterator[tuple[str, list[str]]]:
+    """Each row's location, and its cells padded to the table's width."""
     usual = max(width, statistics.mode([len(cells) for _, cells in rows if cells] or [0]))
     for number, cells in rows:
         where, row = f"{file}, line {number}", _trimmed(cells)
@@ -39,7 +66,7 @@ def read_delimited(text: str, file: Path, columns: Columns) -> Iterator[Record]:
             )
         # Files that were joined end to end repeat the header.
         if [cell.lstrip("\ufeff") for cell in row] != header:
-            yield from layout.records(row + [""] * (width - len(row)), where)
+            yield where, row + [""] * (width - len(row))
 
 
 def _find_start(text: str, file: Path, columns: Columns) -> tuple[int, str, list[str] | None]:
@@ -66,7 +93,7 @@ def _find_start(text: str, file: Path, columns: Columns) -> tuple[int, str, list
             f"{file}, line {widest[0]}: the table has no header. "
             "Add a first line that names the columns, such as: image,caption"
         )
-    return widest  # the likeliest header, of which `Columns.layout` says what it lacks
+    return widest  # the most likely header: `Columns.layout` will name the missing column
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

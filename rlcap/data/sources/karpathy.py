@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcap.data.records import Record
-from rlcap.data.sources.fields import objects, text_field
+from rlcap.data.sources.fields import caption_field, objects, text_field
 from rlcap.data.splits import split_named
 
 
@@ -16,7 +16,9 @@ def read_karpathy(document: dict[str, Any], file: Path) -> Iterator[Record]:
             photo = f"{text_field(image, 'filepath', where)}/{photo}"
         split = split_named(text_field(image, "split", where), where)
         id_ = text_field(image, "cocoid", where) if "cocoid" in image else None
-        sentences = objects(image, "sentences", where)
-        captions = [text_field(sentence, "raw", place) for place, sentence in sentences]
+        captions = []
+        for place, sentence in objects(image, "sentences", where):
+            name = "tokens" if "tokens" in sentence and "raw" not in sentence else "raw"
+            captions += caption_field(sentence, name, place)
         for caption in captions or [""]:
             yield Record(photo, caption, where, split, id_)
