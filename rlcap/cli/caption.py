@@ -4,13 +4,13 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 import click
 
 from rlcap.cli.command import Command, decoding_options, json_option
 from rlcap.report.spreadsheets import as_text
+from rlcap.runtime.console import printable, say
 from rlcap.runtime.errors import UserError
 
 
@@ -30,23 +30,27 @@ def caption(
     as_csv: bool,
     **decoding: Any,
 ) -> None:
-    """Caption photos, or all the photos in folders.
+    """Caption photos, or all the photos in folders, tar files and Parquet files.
 
     MODEL is a run's model folder, or an untrained vision-language model such as smolvlm.
     A photo that cannot be read is reported and skipped, and the exit status is then 2.
     """
-    from rlcap.data.photos import find_photos
+    from rlcap.data.photo_listing import list_photos
 
     if as_json and as_csv:
         raise UserError("Choose one of --json and --csv.")
-    photos = find_photos(paths)
-    if (first := next(photos, None)) is None:
-        raise UserError(f"There are no photos in {', '.join(paths)}. Check the path.")
+    photos, unsupported = list_photos(paths)
+    if unsupported:
+        names = "".join(f"\n  {printable(str(file))}" for file in unsupported)
+        say(f"Pictures in formats that rlcap does not read, skipped ({len(unsupported):,}):{names}")
+    if not photos:
+        advice = "Save the pictures as JPEG or PNG" if unsupported else "Check the path"
+        raise UserError(f"There are no photos in {', '.join(paths)}. {advice}.")
     from rlcap.api.captioner import Captioner
     from rlcap.runtime.memory import keep_freed_memory
 
     keep_freed_memory()
-    outcomes, broken = Captioner.load(model, device).stream(chain([first], photos), **decoding), []
+    outcomes, broken = Captioner.load(model, device).stream(photos, **decoding), []
 
     def captioned() -> Iterator[tuple[str, str]]:
         for photo, outcome in outcomes:
@@ -54,7 +58,7 @@ def caption(
                 yield str(photo), outcome
             else:
                 broken.append(photo)
-                click.echo(f"Skipped {outcome}", err=True)
+                say(printable(f"Skipped {outcome}"))
 
     (_print_json if as_json else _print_csv if as_csv else _print_text)(captioned())
     if broken:
@@ -63,7 +67,7 @@ def caption(
 
 def _print_text(rows: Iterable[tuple[str, str]]) -> None:
     for image, text in rows:
-        click.echo(f"{click.format_filename(image)}\t{text}")
+        click.echo(f"{printable(image)}\t{printable(text)}")
 
 
 def _print_json(rows: Iterable[tuple[str, str]]) -> None:
@@ -78,4 +82,5 @@ def _print_csv(rows: Iterable[tuple[str, str]]) -> None:
     table = csv.writer(sys.stdout)
     table.writerow(["image", "caption"])
     for image, text in rows:
-        table.writerow(as_text([click.format_filename(image), text]))
+        cells = as_text([click.format_filename(image), text])
+        table.writerow(map(printable, cells) if sys.stdout.isatty() else cells)
