@@ -50,6 +50,9 @@ _TOO_LARGE = f"it has over {MAX_PIXELS:,} pixels. Scale it down"
 _budget = PixelBudget(MAX_PIXELS)  # shared by all threads
 
 register_heif_opener()
+# One allocation for a whole picture goes back to the system when it is freed. With Pillow's usual
+# 16 MB blocks, malloc would keep a picture's worth of memory for each thread.
+Image.core.set_block_size(2**30)
 # MAX_PIXELS replaces this warning, which an ordinary 108-megapixel photo would trigger.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 

@@ -35,7 +35,7 @@ def encoders(monkeypatch):
     return names
 
 
-def album(folder, count=8):
+def photo_folder(folder, count=8):
     names = [f"{number:02}.jpg" for number in range(count)]
     draw_photos(folder, names)
     rows = [(name, f"A photo of number {name[:2]}") for name in names]
@@ -45,7 +45,7 @@ def album(folder, count=8):
 
 @pytest.fixture
 def source(tmp_path):
-    return album(tmp_path / "my photos")
+    return photo_folder(tmp_path / "my photos")
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_repeat_reads_no_photo_loads_no_encoder_and_writes_nothing(run, encode
 
 def test_only_new_and_changed_photos_are_encoded(run, source):
     run()
-    album(source, count=9)
+    photo_folder(source, count=9)
     draw_photos(source, ["other.jpg"])
     (source / "other.jpg").replace(source / "03.jpg")
     summary = run()
@@ -109,7 +109,7 @@ def test_changed_captions_and_units_need_no_encoder(run, source, encoders):
 
 
 def test_an_interrupted_run_resumes(run, source, tmp_path, monkeypatch):
-    album(source, count=12)
+    photo_folder(source, count=12)
     add = FeatureCache.add
 
     def add_some_and_stop(cache, digests, vectors, grids):
@@ -145,10 +145,10 @@ def test_a_few_bad_photos_are_skipped_with_their_reasons(run, source, encoders, 
     assert encoders == [ENCODER]
 
 
-@pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_text(file.name)])
-def test_many_bad_photos_stop_the_run_unless_allowed(run, source, encoders, spoil):
+@pytest.mark.parametrize("break_photo", [Path.unlink, lambda file: file.write_text(file.name)])
+def test_many_bad_photos_stop_the_run_unless_allowed(run, source, encoders, break_photo):
     for file in sorted(source.glob("*.jpg"))[:4]:
-        spoil(file)
+        break_photo(file)
     with pytest.raises(UserError, match=r"(?s)4 of 8 photos.*00\.jpg.*--max-skipped"):
         run()
     assert not encoders
@@ -198,8 +198,8 @@ def test_scenes_are_saved_as_photos_even_into_a_folder_of_that_name(tmp_path, mo
     assert prepare("scenes", "scenes", encoder=ENCODER)["encoded"] == 0
 
 
-def test_a_folder_wins_over_a_name(tmp_path, monkeypatch):
-    monkeypatch.chdir(album(tmp_path / "scenes", count=3).parent)
+def test_a_folder_is_preferred_to_the_named_dataset(tmp_path, monkeypatch):
+    monkeypatch.chdir(photo_folder(tmp_path / "scenes", count=3).parent)
     assert prepare("scenes", "data", encoder=ENCODER)["images"] == 3
 
 

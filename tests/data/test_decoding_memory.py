@@ -72,3 +72,24 @@ def test_running_out_of_memory_is_not_reported_as_a_broken_photo(tmp_path):
     command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, *files]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout.splitlines() == ["UserError Out of memory"] * 3, result.stderr
+
+
+PEAK_MEMORY = """
+import re, sys
+from functools import partial
+from rlcap.data import photos
+photos._THREADS, photos._budget = 4, photos.PixelBudget(5000 * 5000)
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = peak()
+[batch] = photos.load_batches([sys.argv[1]] * 4, partial(photos.load_photo, size=8), 4)
+assert not any(isinstance(outcome, Exception) for _, outcome in batch)
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_four_threads_need_less_memory_than_two_large_photos(tmp_path):
+    Image.new("RGB", (5000, 5000)).save(tmp_path / "x.png", compress_level=1)  # 100 MB decoded
+    command = [sys.executable, "-c", PEAK_MEMORY, tmp_path / "x.png"]
+    kilobytes = int(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert kilobytes < 180_000

@@ -86,7 +86,9 @@ def test_an_archive_is_fetched_once_and_unpacked_inside_its_folder(server, tmp_p
 
 
 @pytest.mark.parametrize("resumes", [True, False])
-def test_an_interrupted_download_goes_on_whether_or_not_the_server_resumes(server, resumes):
+def test_an_interrupted_download_completes_whether_or_not_the_server_supports_ranges(
+    server, resumes
+):
     server.resumes = resumes
     server.folder.mkdir(parents=True)
     (server.folder / "data.zip").write_bytes(CONTENT[:300])
