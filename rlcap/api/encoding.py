@@ -1,14 +1,15 @@
 """Passes photos through the encoder and into a dataset's feature cache."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from rlcap.data.feature_cache import FeatureCache
-from rlcap.data.photos import PhotoError, load_batches, load_photo
+from rlcap.data.photos import load_batches
 from rlcap.data.records import CaptionedPhoto
 from rlcap.models.batch_encoding import BATCH_SIZE, Encoded, encode_batch
 from rlcap.models.encoder_names import DEFAULT_LSTM_ENCODER, BaseModelId, is_vlm, short_name
@@ -20,46 +21,33 @@ _LONG_SECONDS, _VERY_LONG_SECONDS = 60, 3600
 
 def encode_new(
     photos: Sequence[CaptionedPhoto], encoder: str, cache: FeatureCache, address: str | None
-) -> Iterator[tuple[str, PhotoError]]:
-    """Encodes the photos that are not cached. Yields the digest and error of each broken one."""
+) -> None:
+    """Encodes the photos that are not cached. With none, the encoder is not even loaded."""
     paths = {photo.digest: photo.path for photo in photos if photo.digest not in cache}
-    # Every run tries the broken photos again. The encoder is loaded only if some photo opens.
-    for digest, path in list(paths.items()):
-        try:
-            load_photo(path, size=1)
-        except PhotoError as error:
-            yield digest, error
-            del paths[digest]
-        else:
-            yield from _encode(
-                {path: digest for digest, path in paths.items()}, encoder, cache, address
-            )
-            return
-
-
-def _encode(
-    digests: dict[Path, str], name: str, cache: FeatureCache, address: str | None
-) -> Iterator[tuple[str, PhotoError]]:
-    if is_vlm(name):
+    if not paths:
+        return
+    if is_vlm(encoder):
         from rlcap.generators.vlm.verification import check_architecture  # slow to import
 
-        check_architecture(BaseModelId.parse(name))
+        check_architecture(BaseModelId.parse(encoder))
     if address:
         from rlcap.distributed.encoding import encode_on_cluster
 
-        batches = encode_on_cluster(list(digests), name, address)
+        batches = encode_on_cluster(list(paths.values()), encoder, address)
     else:
-        batches = _encode_locally(list(digests), name)
-    remaining = iter(digests.values())
+        batches = _encode_locally(list(paths.values()), encoder)
+    remaining = iter(paths)
     with progress_bar() as bar, closing(batches):
-        task = bar.add_task("Encoding photos", total=len(digests))
+        task = bar.add_task("Encoding photos", total=len(paths))
         for errors, features in batches:
-            outcomes = [(next(remaining), error) for error in errors]
-            if features:
-                _check_grids(features[1], name)
-                cache.add([digest for digest, error in outcomes if not error], *features)
-            yield from ((digest, error) for digest, error in outcomes if error)
-            bar.advance(task, len(errors))
+            digests = list(islice(remaining, len(errors)))
+            for digest, error in zip(digests, errors, strict=True):
+                if error:  # it could be read a moment ago
+                    raise UserError(f"{paths[digest]}: {error.reason}. Repeat the command.")
+            assert features
+            _check_grids(features[1], encoder)
+            cache.add(digests, *features)
+            bar.advance(task, len(digests))
 
 
 def _check_grids(grids: np.ndarray, encoder: str) -> None:

@@ -1,15 +1,17 @@
-"""Scoring a trained model on a split of a prepared dataset."""
+"""Scores a model on a split of a dataset, without the photos that it was trained on."""
 
 import json
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from rlcap.data.store import Dataset
+from rlcap.data.store import TABLE, Dataset
 from rlcap.data.training_record import TrainingRecord
 from rlcap.generators.decoding import Decoder
+from rlcap.generators.options import DecodingOptions
 from rlcap.generators.saved import SavedModel
 from rlcap.metrics.scoring import score
 from rlcap.models.features import StoredFeatures
@@ -17,7 +19,7 @@ from rlcap.runtime.console import say
 from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
 from rlcap.storage.files import write_output
-from rlcap.storage.folder import PathLike
+from rlcap.storage.folder import Folder, PathLike
 
 
 def evaluate(
@@ -31,12 +33,35 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns the scores, and writes the captions to `results` in COCO's result format.
 
-    Photos that the model was trained on are left out, except from the train split.
-    `decoding` overrides the model's decoding options, as in docs/decoding.md.
+    `data` is a prepared dataset or a source. Photos that the model was trained on are left
+    out, except from the train split. `decoding` overrides the model's decoding options.
     """
-    saved, dataset, device = SavedModel.open(model), Dataset(data), default_device()
-    saved.check_encoder(dataset.encoder, dataset.folder)
+    saved = SavedModel.open(model)
     options = saved.decoding.updated(beam=beam, count=1, **decoding)
+    folder = Folder.at(data)
+    if not (folder.is_local and Path(folder.path).exists()) or _is_prepared(folder):
+        return _evaluate(saved, Dataset(data), split, options, results)
+    from rlcap.api.preparation import prepare
+
+    with TemporaryDirectory(prefix="rlcap-") as scratch:
+        prepare(data, scratch, encoder=saved.encoder, unit=saved.vocabulary.unit, only_split=split)
+        return _evaluate(saved, Dataset(scratch), split, options, results)
+
+
+def _is_prepared(folder: Folder) -> bool:
+    """An unfinished dataset has only its digests."""
+    return Path(folder.path).is_dir() and bool(folder.names() & {TABLE, "digests.json"})
+
+
+def _evaluate(
+    saved: SavedModel,
+    dataset: Dataset,
+    split: str,
+    options: DecodingOptions,
+    results: PathLike | None,
+) -> dict[str, Any]:
+    saved.check_encoder(dataset.encoder, dataset.folder)
+    device = default_device()
     rows, seen = _unseen_rows(saved.record, dataset, split)
     networks = saved.frozen_generator(device), saved.frozen_discriminator(device)
     decoder = Decoder(*networks, saved.vocabulary, options)

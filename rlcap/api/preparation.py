@@ -1,12 +1,12 @@
 """`prepare`: from photos and captions to a dataset that training can read."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rlcap.api.encoding import encode_new
+from rlcap.data.copies import compute_signatures, with_groups
 from rlcap.data.digests import digest_files
 from rlcap.data.downloads import ARCHIVES, download
 from rlcap.data.embedded import file_on_disk
@@ -17,7 +17,7 @@ from rlcap.data.skipped import SkippedPhotos, listing
 from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.drawn import draw_scenes
 from rlcap.data.sources.reading import Source, read_source
-from rlcap.data.splits import assign_splits, leaks, take_subset
+from rlcap.data.splits import assign_splits, resolve_leaks, take_subset
 from rlcap.data.store import SPLITS, TABLE, Dataset, write_dataset
 from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
@@ -52,6 +52,7 @@ def prepare(
     subset: tuple[int, int] | None = None,
     max_skipped: int | None = None,
     address: str | None = None,
+    only_split: str | None = None,
 ) -> dict[str, Any]:
     """Builds the dataset `out`, or brings it up to date, and returns its summary.
 
@@ -59,7 +60,8 @@ def prepare(
     the photos' folder, where that is elsewhere. `subset` keeps only so many training and
     validation photos. Over `max_skipped` missing or broken photos stop the run. With the
     `address` of a Ray cluster, its nodes encode the photos. Without an `encoder`, a new dataset
-    gets `smolvlm`, and an existing one keeps its own.
+    gets `smolvlm`, and an existing one keeps its own. `only_split` keeps one split, which is
+    all of a source that gives none.
     """
     folder = Folder.at(out)
     origin = _origin(source, folder)
@@ -83,12 +85,12 @@ def prepare(
         _report_cleaning(found)
         _report("Rows with no caption, skipped", found.empty)
         _report("Photos that are missing, skipped", skipped.reasons)
-        missing = len(skipped.reasons)
-        photos = _split_and_encode(photos, subset, encoder, cache, skipped, address)
+        photos, leaks = resolve_leaks(_with_signatures(photos, earlier, skipped))
+        leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks]
+        _report("Copies in different splits, of which only the held-out ones are used", leaked)
+        photos = _choose_photos(photos, subset, only_split)
+        encode_new(photos, encoder, cache, address)
         _store(photos, cache, folder, earlier, encoder, unit)
-        leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks(photos)]
-        _report("Photos that are broken, skipped", skipped.reasons[missing:])
-        _report("Identical photos in different splits, which inflates the scores", leaked)
         return summarise(Dataset(out)) | {
             "encoder": short_name(encoder),
             "encoded": cache.added,
@@ -167,31 +169,41 @@ def _check_related(earlier: Dataset, photos: Sequence[CaptionedPhoto]) -> None:
         )
 
 
-def _split_and_encode(
-    photos: list[CaptionedPhoto],
-    subset: tuple[int, int] | None,
-    encoder: str,
-    cache: FeatureCache,
-    skipped: SkippedPhotos,
-    address: str | None,
+def _with_signatures(
+    photos: list[CaptionedPhoto], earlier: Dataset | None, skipped: SkippedPhotos
 ) -> list[CaptionedPhoto]:
-    """Assigns the splits again if photos are broken, so that no split ends up too small."""
-    copies = defaultdict(list)
+    """This is the first time that a photo is decoded, so broken ones are skipped here."""
+    known = {}
+    if earlier and earlier.has_signatures:
+        known = dict(
+            zip(*earlier.table.select(["digest", "signature"]).to_pydict().values(), strict=True)
+        )
+    signatures, readable, missing = compute_signatures(photos, known), [], len(skipped.reasons)
     for photo in photos:
-        copies[photo.digest].append(photo)
-    while True:
-        chosen, notes = assign_splits(photos)
-        if subset:
-            chosen = take_subset(chosen, *subset)
-        for digest, error in encode_new(chosen, encoder, cache, address):
-            for photo in copies.pop(digest):
-                skipped.add(str(PhotoError(photo.path, error.reason)), len(photo.references))
-            skipped.check("Check that the photos were copied whole.")
-        if all(photo.digest in copies for photo in chosen):
-            for note in notes:
-                say(note)
-            return chosen
-        photos = [photo for photo in photos if photo.digest in copies]
+        if isinstance(signature := signatures[photo.digest], PhotoError):
+            skipped.add(str(PhotoError(photo.path, signature.reason)), len(photo.references))
+        else:
+            readable.append(photo._replace(signature=signature))
+    skipped.check("Check that the photos were copied whole.")
+    _report("Photos that are broken, skipped", skipped.reasons[missing:])
+    return with_groups(readable)
+
+
+def _choose_photos(
+    photos: list[CaptionedPhoto], subset: tuple[int, int] | None, only_split: str | None
+) -> list[CaptionedPhoto]:
+    if only_split in SPLITS and photos[0].split is None:
+        return [photo._replace(split=only_split) for photo in photos]
+    photos, notes = assign_splits(photos)
+    for note in notes:
+        say(note)
+    if subset:
+        photos = take_subset(photos, *subset)
+    if only_split and not (photos := [photo for photo in photos if photo.split == only_split]):
+        raise UserError(
+            f"The source has no photos in split {only_split!r}. Choose another --split."
+        )
+    return photos
 
 
 def _store(
@@ -211,6 +223,7 @@ def _store(
         "split": [photo.split for photo in photos],
         "references": [photo.references for photo in photos],
         "digest": [photo.digest for photo in photos],
+        "signature": [photo.signature for photo in photos],
     }
     stored = earlier.table.select(list(columns)).to_pydict() if earlier else None
     if not earlier or (earlier.unit, stored) != (unit, columns):

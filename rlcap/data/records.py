@@ -30,3 +30,7 @@ class CaptionedPhoto(NamedTuple):
     id: str | None = None
     digest: str = ""
     """SHA-256 of the photo's bytes, in hex."""
+    signature: bytes = b""
+    """See `near_copies.py`."""
+    group: str = ""
+    """The lowest digest among the photo and its copies."""

@@ -1,7 +1,7 @@
 """Assigns photos to the train, val and test splits.
 
-Every choice depends only on the digest of a photo's content. So it is the same on every machine
-and for every source format, and identical photos stay together.
+Every choice depends only on a photo's `group`, which is a digest of its content. So it is the same
+on every machine and for every source format, and copies of a photo stay together.
 """
 
 import re
@@ -18,6 +18,7 @@ HELD_OUT = "val+test"
 _SHARE = 0.1  # of the photos, in each of the val and test splits that rlcap makes
 # CIDEr needs two photos. Smaller sources than this only get splits that are not empty.
 _MIN_HELD_OUT, _MIN_SOURCE_SIZE = 2, 10
+_PRIORITY = ("test", HELD_OUT, "val", "train")
 _NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -66,30 +67,42 @@ def take_subset(photos: Sequence[CaptionedPhoto], train: int, val: int) -> list[
 
     If val has too few, the rest come from train: COCO 2017 has fewer than the paper used.
     """
-    training, validating = _sorted_digests(photos, "train"), _sorted_digests(photos, "val")[:val]
+    training, validating = _sorted_groups(photos, "train"), _sorted_groups(photos, "val")[:val]
     lacking = val - len(validating)
     if min(train, val) < 1 or train + lacking > len(training):
         raise UserError(
             f"A subset of {train:,} training and {val:,} validation photos cannot be taken from "
-            f"{len(training):,} and {len(_sorted_digests(photos, 'val')):,}. Change --subset."
+            f"{len(training):,} and {len(_sorted_groups(photos, 'val')):,}. Change --subset."
         )
     moves = {("train", digest): "train" for digest in training[lacking : lacking + train]}
     moves |= {("train", digest): "val" for digest in training[:lacking]}
     moves |= {("val", digest): "val" for digest in validating}
     return [
-        photo._replace(split=moves.get((str(photo.split), photo.digest), photo.split))
+        photo._replace(split=moves.get((str(photo.split), photo.group), photo.split))
         for photo in photos
-        if photo.split == "test" or (photo.split, photo.digest) in moves
+        if photo.split == "test" or (photo.split, photo.group) in moves
     ]
 
 
-def leaks(photos: Sequence[CaptionedPhoto]) -> list[list[CaptionedPhoto]]:
-    """The groups of identical photos that are in more than one of train, val and test."""
-    copies = defaultdict(list)
+def resolve_leaks(
+    photos: Sequence[CaptionedPhoto],
+) -> tuple[list[CaptionedPhoto], list[list[CaptionedPhoto]]]:
+    """Keeps a photo's copies in one of their given splits: test before val, val before train.
+
+    The others become unused. It also returns each such group of copies, as it was given.
+    """
+    groups = defaultdict(list)
     for photo in photos:
-        if photo.split != "unused":
-            copies[photo.digest].append(photo)
-    return [group for group in copies.values() if len({photo.split for photo in group}) > 1]
+        if photo.split in _PRIORITY:
+            groups[photo.group].append(photo)
+    leaks = [group for group in groups.values() if len({photo.split for photo in group}) > 1]
+    kept = {group[0].group: min((p.split for p in group), key=_PRIORITY.index) for group in leaks}
+    return [
+        photo
+        if kept.get(photo.group, photo.split) == photo.split
+        else photo._replace(split="unused")
+        for photo in photos
+    ], leaks
 
 
 def _hold_out(
@@ -99,7 +112,7 @@ def _hold_out(
 
     Only a photo's digest decides, so adding photos moves no others, unless a split is too small.
     """
-    digests = _sorted_digests(photos, pool, at_least=len(splits) + 1)
+    digests = _sorted_groups(photos, pool, at_least=len(splits) + 1)
     members: dict[str, list[str]] = {split: [] for split in ("train", *splits)}
     for digest in digests:
         slot = int(int(digest[:8], 16) / 16**8 / _SHARE)
@@ -115,9 +128,9 @@ def _top_up(photos: list[CaptionedPhoto], splits: list[str]) -> list[CaptionedPh
     if len(photos) < _MIN_SOURCE_SIZE:
         return photos
     for split in splits:
-        while len(_sorted_digests(photos, split)) < _MIN_HELD_OUT:
-            largest = max(("train", *splits), key=lambda name: len(_sorted_digests(photos, name)))
-            *kept, moved = _sorted_digests(photos, largest)
+        while len(_sorted_groups(photos, split)) < _MIN_HELD_OUT:
+            largest = max(("train", *splits), key=lambda name: len(_sorted_groups(photos, name)))
+            *kept, moved = _sorted_groups(photos, largest)
             if len(kept) < _MIN_HELD_OUT:
                 break
             photos = _move(photos, largest, {largest: kept, split: [moved]})
@@ -125,15 +138,15 @@ def _top_up(photos: list[CaptionedPhoto], splits: list[str]) -> list[CaptionedPh
 
 
 def _halve(photos: Sequence[CaptionedPhoto]) -> list[CaptionedPhoto]:
-    digests = _sorted_digests(photos, HELD_OUT, at_least=2)
+    digests = _sorted_groups(photos, HELD_OUT, at_least=2)
     half = len(digests) // 2
     return _move(photos, HELD_OUT, {"val": digests[:half], "test": digests[half:]})
 
 
-def _sorted_digests(
+def _sorted_groups(
     photos: Sequence[CaptionedPhoto], split: str | None, at_least: int = 0
 ) -> list[str]:
-    digests = sorted({photo.digest for photo in photos if photo.split == split})
+    digests = sorted({photo.group for photo in photos if photo.split == split})
     if len(digests) < at_least:
         raise UserError(
             f"Dividing {f'split {split}' if split else 'the source'} takes at least {at_least} "
@@ -147,6 +160,6 @@ def _move(
 ) -> list[CaptionedPhoto]:
     split_of = {digest: split for split, digests in members.items() for digest in digests}
     return [
-        photo._replace(split=split_of[photo.digest]) if photo.split == pool else photo
+        photo._replace(split=split_of[photo.group]) if photo.split == pool else photo
         for photo in photos
     ]

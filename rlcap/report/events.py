@@ -16,8 +16,9 @@ from tensorboardX import FileWriter
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.summary import hparams, scalar, text
 
-from rlcap.data.photos import PhotoError, load_photo
+from rlcap.data.photos import load_photo
 from rlcap.report.wording import short_name
+from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import EVENTS
 
@@ -86,5 +87,5 @@ def _contact_sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:
 def _picture(path: str) -> Image.Image:
     try:
         return Image.fromarray(load_photo(path, _SIDE))
-    except PhotoError:  # training needs only the features, so the photos may be elsewhere
+    except UserError:  # training needs only the features, so the photos may be elsewhere
         return Image.new("RGB", (_SIDE, _SIDE), "lightgray")

@@ -11,7 +11,8 @@ from typing import Any
 
 from PIL import Image
 
-from rlcap.data.photos import PhotoError, load_photo
+from rlcap.data.photos import load_photo
+from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import REPORT, THUMBNAILS
 
@@ -48,7 +49,7 @@ def update_thumbnails(
 def _from_photo(path: str) -> str | None:
     try:
         pixels = load_photo(path, _SIDE)
-    except PhotoError:
+    except UserError:
         return None  # training needs only the features, so the photos may be elsewhere
     content = io.BytesIO()
     Image.fromarray(pixels).save(content, "JPEG", quality=85)

@@ -1,20 +1,23 @@
 import hashlib
-import shutil
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
+from PIL import Image
 
 from rlcap.api.preparation import prepare
 from rlcap.data import scenes
 from rlcap.data.feature_cache import FeatureCache
 from rlcap.data.photos import load_photo
-from rlcap.data.store import Dataset
+from rlcap.data.readers import reading
+from rlcap.data.store import TABLE, Dataset
 from rlcap.models import encoder as encoder_module
 from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder
 from tests.data import samples
 from tests.data.samples import draw_photos, write, write_table
 
@@ -155,12 +158,42 @@ def test_many_bad_photos_stop_the_run_unless_allowed(run, source, encoders, brea
     assert run(max_skipped=4)["images"] == 4
 
 
-def test_a_leak_in_given_splits_is_kept_and_reported(run, source):
-    shutil.copy(source / "00.jpg", source / "01.jpg")
-    write(source / "captions.csv", "image,caption,split\n00.jpg,A,train\n01.jpg,B,val")
+def test_a_resized_copy_of_a_held_out_photo_leaves_training(run, source):
+    Image.open(source / "00.jpg").resize((200, 150)).save(source / "01.jpg", quality=70)
+    table = "image,caption,split\n00.jpg,A,train\n01.jpg,B,val\n02.jpg,C,train"
+    write(source / "captions.csv", table)
     summary = run()
-    assert summary["splits"] == {"train": 1, "val": 1}
+    assert summary["splits"] == {"train": 1, "val": 1, "unused": 1}
     assert summary["leaks"] == [f"{source}/00.jpg (train), {source}/01.jpg (val)"]
+
+
+def test_copies_stay_in_one_of_the_splits_that_rlcap_makes(run, source):
+    rows = [("image", "caption")]
+    for photo in sorted(source.glob("*.jpg")):
+        for width in (64, 100, 300):
+            name = f"{photo.stem} {width}.png"
+            Image.open(photo).resize((width, width)).save(source / name)
+            rows.append((name, "A photo"))
+    write_table(source / "captions.csv", rows)
+    table = Dataset(run()["path"]).table.select(["id", "split"]).to_pylist()
+    assert len({(row["id"][:2], row["split"]) for row in table}) == 8
+    assert {row["split"] for row in table} == {"train", "val", "test"}
+
+
+def test_a_dataset_is_not_replaced_while_a_run_reads_it(run, source):
+    folder = Folder.at(run()["path"])
+    album(source, count=9)
+    with reading(folder, TABLE), pytest.raises(UserError, match="A run is training on"):
+        run()
+    assert len(Dataset(folder.path).table) == 8
+    assert (run()["images"], run()["encoded"]) == (9, 0)
+
+
+def test_an_encoder_without_a_grid_is_refused(source, tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, **_: create(name, num_classes=0))
+    with pytest.raises(UserError, match="has no grid of features"):
+        prepare(source, tmp_path / "data", encoder="pit_ti_224")
 
 
 def test_a_subset_encodes_only_its_own_photos(run):

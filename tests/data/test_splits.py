@@ -7,17 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlcap.data.records import CaptionedPhoto
-from rlcap.data.splits import HELD_OUT, assign_splits, leaks, take_subset
+from rlcap.data.splits import HELD_OUT, assign_splits, resolve_leaks, take_subset
 from rlcap.runtime.errors import UserError
 
 
 def photos(contents, split=None):
     return [
-        CaptionedPhoto(
-            Path(f"{split}-{i}"), ["a"], split, None, hashlib.sha256(b"%d" % content).hexdigest()
-        )
-        for i, content in enumerate(contents)
+        CaptionedPhoto(Path(f"{split}-{i}"), ["a"], split, digest=digest, group=digest)
+        for i, digest in enumerate(hashlib.sha256(b"%d" % each).hexdigest() for each in contents)
     ]
+
+
+def leaks(some):
+    return resolve_leaks(some)[1]
 
 
 def split_of(some):
@@ -73,6 +75,12 @@ def test_given_splits_are_kept_and_a_leak_in_them_is_found():
     given_splits = photos([1, 2], "train") + photos([2], "val") + photos([1], "unused")
     assert assign_splits(given_splits) == (given_splits, [])
     assert leaks(given_splits) == [given_splits[1:3]]
+
+
+def test_a_copy_leaves_training_for_val_and_val_for_test():
+    given_splits = photos([1, 2, 3], "train") + photos([2, 3], "val") + photos([3], "test")
+    resolved = [photo.split for photo in resolve_leaks(given_splits)[0]]
+    assert resolved == ["train", "unused", "unused", "val", "unused", "test"]
 
 
 def test_a_missing_val_split_is_taken_from_train():
