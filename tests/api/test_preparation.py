@@ -182,7 +182,7 @@ def test_copies_stay_in_one_of_the_splits_that_rlcap_makes(run, source):
 
 def test_a_dataset_is_not_replaced_while_a_run_reads_it(run, source):
     folder = Folder.at(run()["path"])
-    album(source, count=9)
+    photo_folder(source, count=9)
     with reading(folder, TABLE), pytest.raises(UserError, match="A run is training on"):
         run()
     assert len(Dataset(folder.path).table) == 8
