@@ -4,11 +4,11 @@ They are the reason why Ray is pinned to one minor version.
 """
 
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from ray._private import ray_constants, services, worker
+from ray._private import node, ray_constants, services, worker
 from ray.experimental import internal_kv
 
 from rlcap.runtime.patching import replaced
@@ -42,6 +42,25 @@ def constant_set_to(name: str, value: object) -> AbstractContextManager[None]:
 def dashboard_start_wrapped(wrap: Callable[[Any], Any]) -> AbstractContextManager[None]:
     """Decorates the function that starts Ray's dashboard process."""
     return replaced(services, "start_api_server", wrap(services.start_api_server))
+
+
+def process_environment(variables: dict[str, str]) -> AbstractContextManager[None]:
+    """Sets environment variables for the processes that Ray starts, and for no others."""
+    start = services.start_ray_process
+
+    def start_with_variables(*args: Any, env_updates: dict | None = None, **kwargs: Any) -> Any:
+        return start(*args, env_updates=(env_updates or {}) | variables, **kwargs)
+
+    return replaced(services, "start_ray_process", start_with_variables)
+
+
+@contextmanager
+def without_monitoring() -> Iterator[None]:
+    """Ray starts no dashboard server, autoscaler or log monitor. `ray.init` has no such option."""
+    with ExitStack() as stack:
+        for name in ("start_api_server", "start_monitor", "start_log_monitor"):
+            stack.enter_context(replaced(node.Node, name, lambda *args, **kwargs: None))
+        yield
 
 
 def kv_put(key: str, value: str | bytes) -> None:

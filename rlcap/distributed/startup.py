@@ -1,4 +1,4 @@
-"""Starting Ray so that it stays on this machine, or joining a cluster."""
+"""Starting a private Ray that stays on this machine and stopping it, or joining a cluster."""
 
 import ipaddress
 import logging
@@ -9,14 +9,15 @@ import socket
 import sys
 import tempfile
 import threading
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from rlcap.distributed import ray_internals
+from rlcap.distributed import ray_internals, reaper
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.patching import environment
 
@@ -28,6 +29,7 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
     """Uses the caller's Ray if it has one. Otherwise joins `address`, or starts a private Ray.
 
     Yields the address of Ray's dashboard, or None. A private Ray has one only with `dashboard`.
+    However the block ends, all processes of a private Ray have exited by then.
     """
     if ray.is_initialized():
         yield _dashboard_address()
@@ -36,20 +38,44 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
     if address and address != "local":
         address, on_loopback = _find_cluster(address)
     else:
-        address, on_loopback, options["include_dashboard"] = "local", True, dashboard
+        address, on_loopback = "local", True
     # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
     if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
         options["runtime_env"] = {"py_executable": python}
     # Ray's own handler exits from within its C++ code, which aborts the process.
     handler = signal.getsignal(signal.SIGTERM)
-    with local_settings() if on_loopback else _common_settings():
-        try:
+    with ExitStack() as stack:
+        stack.enter_context(local_settings() if on_loopback else _common_settings())
+        stack.callback(_on_sigterm, handler or signal.SIG_DFL)
+        if address == "local":
+            stack.enter_context(_private_ray(dashboard, options))
+        else:
+            stack.callback(ray.shutdown)
             ray.init(address, **options)
-            _on_sigterm(handler or signal.default_int_handler)
-            yield _dashboard_address()
+        _on_sigterm(handler or signal.default_int_handler)
+        yield _dashboard_address()
+
+
+@contextmanager
+def _private_ray(dashboard: bool, options: dict[str, Any]) -> Iterator[None]:
+    session = uuid.uuid4().hex
+    with reaper.watchdog(session):
+        try:
+            with (
+                ray_internals.process_environment(reaper.session_environment(session)),
+                # Only the dashboard needs these three processes, which cost seconds of CPU.
+                nullcontext() if dashboard else ray_internals.without_monitoring(),
+            ):
+                ray.init("local", include_dashboard=dashboard, **options)
+            yield
         finally:
-            ray.shutdown()
-            _on_sigterm(handler or signal.SIG_DFL)
+            processes = set()
+            try:
+                # Listed first, because a process that is exiting no longer shows its environment.
+                processes = reaper.find_processes(session)
+                ray.shutdown()
+            finally:
+                reaper.kill_processes(session, processes)
 
 
 def _on_sigterm(handler: Any) -> None:
@@ -87,7 +113,7 @@ def _find_cluster(address: str) -> tuple[str, bool]:
 
 @contextmanager
 def _common_settings() -> Iterator[None]:
-    """Ray's new processes read the environment, but this process has its constants already."""
+    """Each is set twice: in the environment for new processes, and in Ray's constants here."""
     with (
         environment(RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="off:"),
         # Under `uv run`, Ray would upload the working directory and start its workers through uv.
@@ -114,10 +140,10 @@ def local_settings() -> Iterator[None]:
 
 @contextmanager
 def _without_cloud_probe() -> Iterator[None]:
-    """Keeps Ray's dashboard process from asking the clouds' metadata addresses where it runs.
+    """Stops Ray's dashboard process from querying the cloud providers' metadata addresses.
 
-    It does so even with statistics and the dashboard off, unless its home has a launcher file.
-    So it gets a home of its own, which shares the user's Ray token and packages.
+    It queries them even with usage statistics off, unless its home folder has a launcher file.
+    So it gets a temporary home, which shares the user's Ray token and packages.
     """
     with tempfile.TemporaryDirectory(prefix="rlcap-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")

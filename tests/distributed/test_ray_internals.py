@@ -11,11 +11,12 @@ from rlcap.distributed import ray_internals
 # Each module or class, and the private names that rlcap uses on it or on its instances.
 USED = {
     "ray._private.worker": ["_global_node", "get_dashboard_url"],
-    "ray._private.node:Node": ["head"],
+    "ray._private.node:Node": ["head", "start_api_server", "start_monitor", "start_log_monitor"],
     "ray._private.services": [
         "get_ray_address_from_environment",
         "find_gcs_addresses",
         "start_api_server",
+        "start_ray_process",
     ],
     "ray._private.ray_constants": ["RAY_ENABLE_UV_RUN_RUNTIME_ENV", "ENABLE_RAY_CLUSTER"],
     "ray.experimental.internal_kv": ["_internal_kv_put", "_internal_kv_get"],

@@ -1,12 +1,17 @@
+import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
+import ray
 
 from rlcap import UserError
 from rlcap.distributed.startup import ray_session
+from tests.commands import title_of
 
 
 def test_an_address_where_nothing_listens_is_refused():
@@ -17,6 +22,7 @@ def test_an_address_where_nothing_listens_is_refused():
             pass
 
 
+@pytest.mark.slow(5)
 def test_workers_start_from_an_environment_with_a_space_in_its_path(tmp_path):
     (tmp_path / "my env").symlink_to(sys.prefix)
     python = tmp_path / "my env" / Path(sys.executable).relative_to(sys.prefix)
@@ -28,3 +34,37 @@ def test_workers_start_from_an_environment_with_a_space_in_its_path(tmp_path):
     """
     done = subprocess.run([python, "-c", script], capture_output=True, text=True)
     assert done.stdout == f"{python}\n", done.stderr
+
+
+@pytest.mark.slow(10)
+def test_no_process_of_a_private_ray_outlives_it_and_no_other_is_killed():
+    class Actor:
+        def start_daemon(self):
+            """The shell exits at once, so the daemon is nobody's child and has its own session."""
+            command = "sleep 600 >/dev/null 2>&1 & echo $!"
+            return int(subprocess.check_output(command, shell=True, start_new_session=True))
+
+    def fail_with_stuck_processes():
+        before = set(psutil.Process().children(recursive=True))
+        with ray_session():
+            actor = ray.remote(Actor).remote()
+            daemon = psutil.Process(ray.get(actor.start_daemon.remote()))
+            worker = psutil.Process(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())))
+            started.update({daemon, *psutil.Process().children(recursive=True)} - before)
+            assert worker in started
+            worker.suspend()
+            other_ray = os.environ | {"RLCAP_RAY_SESSION": "another"}
+            others.extend(psutil.Popen(["sleep", "600"], env=env) for env in (None, other_ray))
+            raise ZeroDivisionError
+
+    started, others = set(), []
+    try:
+        with pytest.raises(ZeroDivisionError):
+            fail_with_stuck_processes()
+        assert not list(filter(None, map(title_of, started)))
+        assert [other.poll() for other in others] == [None, None]
+    finally:
+        for process in [*started, *others]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(others)
