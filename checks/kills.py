@@ -1,64 +1,81 @@
-"""Kills `rlcap train quick` at random moments, and holds its end against an unbroken run's.
+"""Kills `rlcap train` at random moments, and compares the result with an unbroken run's.
 
-Run it as `python -m checks.kills DATA`, with the scenes prepared in DATA. A run is killed several
-times on its way, so the moments also fall into resumed ones.
+    python -m checks.kills DATA [CONFIG] [KEY=VALUE]...
+
+DATA is a prepared dataset, and CONFIG is `quick` unless another is given. For the pre-trained
+generator, use `vlm` with a small dataset of image tokens. Each run is killed several times, so the
+moments also fall into resumed runs.
 """
 
 import random
 import sys
 import time
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of
 from tests.commands import Running, assert_same_end
 
 RUNS = 4
-# For each phase, the file or the number of epochs that begins it, and about how long it lasts.
-PHASES = {
-    "start-up": ("run.json", 10),
-    "pre-train G": (range(1, 7), 1),
-    "pre-train D": ([8], 0.5),
-    "adversarial": ([9, 10], 1),
-    "a checkpoint": ("checkpoint.pt.partial", 0),
-    "the export": ("model", 0.01),
-}
 
 
-def has_begun(run: Path, sign: str | int) -> bool:
-    if isinstance(sign, str):
-        return (run / sign).exists()
-    return len(history_of(Folder.at(run))) >= sign
+class Phase(NamedTuple):
+    start: str | int
+    """The file that appears when the phase starts, or the number of epochs finished by then."""
+    seconds: float
 
 
-def main(data: str, scratch: Path) -> None:
-    chance, train = random.Random(0), partial(Running, "train", "quick", "--data", data, "--out")
-    with train(scratch / "unbroken") as command:
+def epochs(run: Path) -> int:
+    return len(history_of(Folder.at(run)))
+
+
+def has_started(run: Path, phase: Phase) -> bool:
+    if isinstance(phase.start, str):
+        return (run / phase.start).exists()
+    return epochs(run) >= phase.start
+
+
+def choose_phases(history: list[dict], rng: random.Random) -> dict[str, Phase]:
+    """Start-up, a random epoch of each stage, the writing of a checkpoint, and the export."""
+    phases = [("start-up", Phase("run.json", 5))]
+    for stage, records in groupby(enumerate(history), lambda pair: pair[1]["stage"]):
+        done, record = rng.choice(list(records))
+        phases.append((stage, Phase(done or "run.json", record["seconds/epoch"])))
+    position = rng.randint(1, max(1, len(phases) - 1))
+    phases.insert(position, ("a checkpoint", Phase("checkpoint.pt.partial", 0)))
+    return dict([*phases, ("the export", Phase("model", 0.01))])
+
+
+def main(data: str, settings: list[str], scratch: Path) -> None:
+    train = partial(Running, "train", *settings, "--data", data, "--out")
+    rng, unbroken = random.Random(0), scratch / "unbroken"
+    with train(unbroken) as command:
         assert command.process.wait() == 0, command.output()
     for number in range(RUNS):
-        run, phases = scratch / str(number), list(PHASES)
-        phases.insert(chance.randint(1, 3), phases.pop(phases.index("a checkpoint")))
-        for phase in phases:
-            signs, lasts = PHASES[phase]
-            sign = signs if isinstance(signs, str) else chance.choice(signs)
+        run = scratch / str(number)
+        for name, phase in choose_phases(history_of(Folder.at(unbroken)), rng).items():
             with train(run) as command:
-                command.until(partial(has_begun, run, sign), pause=0.0005)
-                time.sleep(chance.uniform(0, lasts))
+                command.until(partial(has_started, run, phase), pause=0.0005)
+                time.sleep(rng.uniform(0, phase.seconds))
             left = sorted(
                 file.name for file in run.glob("*") if file.suffix in (".pt", ".partial", "")
             )
-            print(
-                f"run {number}, {phase}: {len(history_of(Folder.at(run)))} epochs, {left}",
-                flush=True,
-            )
+            print(f"run {number}, {name}: {epochs(run)} epochs, {left}", flush=True)
         with train(run) as command:
             assert command.process.wait() == 0, command.output()
-        assert_same_end(run, scratch / "unbroken")
-        print(f"run {number} ends as the unbroken one", flush=True)
+        assert_same_end(run, unbroken)
+        print(f"run {number} has the same weights as the unbroken one", flush=True)
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    data, *settings = sys.argv[1:]
+    if all("=" in each for each in settings):
+        settings.insert(0, "quick")
     with TemporaryDirectory() as folder:
-        main(sys.argv[1], Path(folder))
+        main(data, settings, Path(folder))

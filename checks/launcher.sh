@@ -10,7 +10,7 @@ if [[ $$ != 1 ]]; then  # every process ends with this PID namespace
   exec unshare --net --mount --pid --fork --kill-child --mount-proc bash "$ROOT/checks/launcher.sh"
 fi
 
-trap "exit 1" INT TERM  # a first process would ignore them
+trap "exit 1" INT TERM  # PID 1 ignores signals that it has no handler for
 
 PYTHON=$ROOT/.venv/bin/python
 PACKAGES=$("$PYTHON" -c 'import site; print(site.getsitepackages()[0])')
@@ -27,7 +27,7 @@ mkdir -p /run/sshd /run/netns /mnt/user/.ssh
 export HOME=/mnt/user PATH=$ROOT/.venv/bin:$PATH RAY_USAGE_STATS_ENABLED=0 "${SETTINGS[@]}"
 ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/rlcap
 ssh-keygen -q -t ed25519 -N '' -f /mnt/host-key
-# ssh finds a user's home here, and the real one must stay as it is.
+# ssh reads the home folder from /etc/passwd. Point it away from the real one.
 sed 's|^\(root:[^:]*:0:0:[^:]*\):[^:]*:|\1:/mnt/user:|' /etc/passwd >/mnt/passwd
 mount --bind /mnt/passwd /etc/passwd
 
@@ -45,7 +45,7 @@ start_host() {
   ip -n "$name" link set eth0 up
   ip -n "$name" link set lo up
   ip -n "$name" route add default via 10.7.0.1
-  # With no index to install from, its environment starts with the checkout's libraries.
+  # There is no package index here, so the host's environment uses the checkout's libraries.
   "$PYTHON" -m venv "$home/rlcap-venv"
   rm -rf "$home"/rlcap-venv/lib/*/site-packages/setuptools*  # older than torch wants
   echo "$PACKAGES" >"$(echo "$home"/rlcap-venv/lib/*/site-packages)/libraries.pth"
