@@ -6,9 +6,9 @@ BIN := .venv/bin
 run: install
 	$(BIN)/python -m rlcap.tune
 
-# Two files at once, with threads that yield their core while they wait.
+# Two workers, in the order that tests/conftest.py sets. Waiting threads yield their core.
 test: install
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 gpu: install
 	$(BIN)/python -c 'import torch; torch.cuda.init()'

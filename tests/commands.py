@@ -15,23 +15,23 @@ from rlcap.cli import main
 
 
 def invoke(*arguments):
-    """In this process, which spares importing torch again."""
+    """Runs a command in this process, which saves importing torch again."""
     return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 def python(*arguments, under=(), **options):
-    """In a process of its own, as a user would."""
+    """Runs Python in a new process. `under` is a command to wrap it in, such as strace."""
     command = [*map(str, under), sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
 class Running:
-    """A command in the background, to interfere with. No process of it outlives the block."""
+    """Runs a command in the background. The end of the block kills it and all its processes."""
 
     def __init__(self, *arguments, **options):
         self._log, self._seen = tempfile.TemporaryFile("a+"), set()  # noqa: SIM115
         command = [sys.executable, "-m", "rlcap", *map(str, arguments)]
-        # A shell has the commands that it puts in the background ignore Ctrl-C.
+        # If a shell started pytest in the background, SIGINT is ignored, and children inherit that.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         self.process = psutil.Popen(command, stdout=self._log, stderr=self._log, **options)
 
@@ -47,6 +47,7 @@ class Running:
         return self._log.read()
 
     def until(self, condition, seconds=300, pause=0.02):
+        """Waits for a condition. Fails if the command exits first."""
         end = time.monotonic() + seconds
         while not (found := condition()):
             assert self.process.poll() is None, self.output()
@@ -55,14 +56,14 @@ class Running:
         return found
 
     def descendants(self):
-        """Those that are alive, of all that were ever seen."""
+        """The live ones, including any that an earlier call saw and that are now orphans."""
         with suppress(psutil.NoSuchProcess):
             self._seen |= set(self.process.children(recursive=True))
         return [each for each in self._seen if title_of(each)]
 
     def kill(self):
         with suppress(psutil.NoSuchProcess):
-            self.process.suspend()  # at this very moment, since listing the others takes a while
+            self.process.suspend()  # first, because listing the descendants takes a while
         for each in [self.process, *self.descendants()]:
             with suppress(psutil.NoSuchProcess):
                 each.kill()
@@ -70,7 +71,7 @@ class Running:
 
 
 def title_of(process):
-    """Empty once it has ended."""
+    """The command line of a process, or "" once it has exited."""
     try:
         return " ".join(process.cmdline()) if process.is_running() else ""
     except psutil.NoSuchProcess:
@@ -78,11 +79,16 @@ def title_of(process):
 
 
 def assert_same_end(first, second):
-    """Two runs have the same networks, optimisers and model, bit for bit."""
+    """Two runs have the same networks, optimisers and exported weights, bit for bit."""
     ours, theirs = (torch.load(run / "checkpoint.pt") for run in (first, second))
-    for part in ("learner", "discriminator"):
+    assert ours.keys() == theirs.keys()
+    for part in ours.keys() - {"journal"}:  # the history holds timings
         for state in (ours, theirs):
             del state[part]["optimizer"]["param_groups"]
         torch.testing.assert_close(ours[part], theirs[part], atol=0, rtol=0)
-    weights = "model/model.safetensors"
-    assert (first / weights).read_bytes() == (second / weights).read_bytes()
+    ours, theirs = (
+        {file.name: file.read_bytes() for file in run.glob("model/*.safetensors")}
+        for run in (first, second)
+    )
+    assert ours.keys() & {"model.safetensors", "adapter_model.safetensors"}
+    assert ours == theirs

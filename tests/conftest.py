@@ -1,17 +1,89 @@
 import csv
 import logging
 import os
+import shutil
 import uuid
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import rlcap
+from tests.distributed.shared_ray import SharedRay
 
 settings.register_profile("rlcap", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("rlcap")
+
+_SHARED_RAY = SharedRay()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow(seconds): a long test, which is started early")
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """Runs slow tests first, then all that use the shared Ray, and then the rest.
+
+    A worker takes one group at a time: a slow test, or the other tests of a file.
+    """
+    places, seconds = {}, Counter()
+    for item in items:
+        slow, shared = item.get_closest_marker("slow"), "shared_ray" in item.fixturenames
+        file = item.nodeid.partition("::")[0]
+        group = item.originalname if slow else f"{file}+ray" if shared else file
+        item.add_marker(pytest.mark.xdist_group(group))
+        places[item] = 1 if shared else 0 if slow else 2, group
+        seconds[group] += slow.args[0] if slow else 3 if shared else 0
+    items.sort(key=lambda item: (places[item][0], -seconds[places[item][1]], places[item][1]))
+
+
+def pytest_runtest_setup(item):
+    """A test that does not ask for the shared Ray finds none, and can start its own."""
+    if "shared_ray" in item.fixturenames:
+        _SHARED_RAY.start()
+    else:
+        _SHARED_RAY.stop()
+
+
+def pytest_sessionfinish():
+    _SHARED_RAY.stop()
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """A running Ray for `rlcap.train`, `rlcap.search` and `invoke` in this process.
+
+    Each `train` reuses the actors of the last one, if it asks for the same `resources`.
+    The actors do not see a test's environment variables or working directory.
+    """
+    return _SHARED_RAY
+
+
+@pytest.fixture(scope="session")
+def build_once(tmp_path_factory):
+    """`build_once(name, build)` gives a folder that `build(folder)` has filled.
+
+    All xdist workers get the same folder, so tests must not change it.
+    """
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def folder_for(name, build):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                done.touch()
+        return folder
+
+    return folder_for
 
 
 @pytest.fixture(scope="session")
@@ -24,27 +96,28 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def scene_photos(tmp_path_factory):
+def scene_photos(build_once):
     """A folder of drawn scenes with a table of their captions and splits."""
     from rlcap.data.scenes import scenes
 
-    folder = tmp_path_factory.mktemp("scene photos")
-    with (folder / "captions.csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["image", "caption", "split"])
-        for split, count in {"train": 48, "val": 8, "test": 8}.items():
-            for scene in scenes()[split][:count]:
-                scene.draw().save(folder / f"{scene.name}.png")
-                table.writerows([f"{scene.name}.png", text, split] for text in scene.captions())
-    return folder
+    def draw(folder):
+        with (folder / "captions.csv").open("w", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(["image", "caption", "split"])
+            for split, count in {"train": 48, "val": 8, "test": 8}.items():
+                for scene in scenes()[split][:count]:
+                    scene.draw().save(folder / f"{scene.name}.png")
+                    table.writerows([f"{scene.name}.png", text, split] for text in scene.captions())
+
+    return build_once("scene photos", draw)
 
 
 @pytest.fixture(scope="session")
-def scene_data(scene_photos, tmp_path_factory):
+def scene_data(scene_photos, build_once):
     """Those scenes, prepared with the smallest real encoder."""
-    folder = tmp_path_factory.mktemp("scene data")
-    rlcap.prepare(scene_photos, folder, encoder="timm/resnet18.a1_in1k")
-    return folder
+    return build_once(
+        "scene data", lambda out: rlcap.prepare(scene_photos, out, encoder="timm/resnet18.a1_in1k")
+    )
 
 
 @pytest.fixture(scope="session")
@@ -76,6 +149,39 @@ def tiny(scene_data):
 
 
 @pytest.fixture(scope="session")
+def tiny_file(tiny, build_once):
+    """The tiny config as a file, with enough pre-training to write real captions."""
+    from rlcap.config.files import dump_config
+
+    text = dump_config(tiny({"schedule.generator_pretrain_epochs": 12}))
+    folder = build_once("tiny config", lambda folder: (folder / "tiny.yaml").write_text(text))
+    return folder / "tiny.yaml"
+
+
+@pytest.fixture(scope="session")
+def run(tiny_file, build_once):
+    """A finished `rlcap train`."""
+    return build_once("a run", _command("rlcap", "train", tiny_file))
+
+
+@pytest.fixture(scope="session")
+def search(tiny_file, build_once):
+    """A finished `rlcap tune` of four trials that share most of their epochs."""
+    space = "{schedule.generator_pretrain_epochs: [8, 1], policy.learning_rate: [0.002, 1.0e-6]}"
+    return build_once("a search", _command("rlcap.tune", tiny_file, f"search.space={space}"))
+
+
+def _command(*arguments):
+    from tests.commands import python
+
+    def write_to(folder):
+        done = python("-m", *arguments, "--out", folder)
+        assert done.returncode == 0, done.stderr
+
+    return write_to
+
+
+@pytest.fixture(scope="session")
 def tiny_vlm(tmp_path_factory):
     """Gives the pinned id of a tiny random model of a family. Each is saved once."""
     from rlcap.models.encoder_names import BaseModelId
@@ -91,7 +197,7 @@ def tiny_vlm(tmp_path_factory):
 
 @pytest.fixture(params=["tree", "fixed shapes"])
 def layout(request, monkeypatch):
-    """Runs a test on the CPU's layout, and again on the one that GPUs use."""
+    """Runs a test with the CPU's prefix tree, and again with the fixed shapes that GPUs use."""
     if request.param != "tree":
         monkeypatch.setattr("rlcap.runtime.devices._DYNAMIC_SHAPE_DEVICES", set())
 
@@ -126,7 +232,7 @@ def aws(_moto, monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def bucket(aws, monkeypatch, tmp_path_factory):
-    """The address of an empty bucket. What is fetched from it stays out of the user's cache."""
+    """The address of an empty bucket. Downloads from it go to a temporary cache folder."""
     import boto3
     from huggingface_hub.constants import HF_HOME
 

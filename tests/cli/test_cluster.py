@@ -5,6 +5,7 @@ import json
 import re
 import time
 import urllib.request
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -15,6 +16,7 @@ import rlcap
 from rlcap.config.files import load_config
 from rlcap.data.store import Dataset
 from rlcap.distributed.preflight import check_nodes
+from rlcap.distributed.ray_internals import without_monitoring
 from rlcap.distributed.resources import cluster_nodes, plan_resources
 from rlcap.distributed.startup import local_settings, ray_session
 from rlcap.report.dashboard import tensorboard
@@ -25,21 +27,27 @@ from tests.commands import Running, invoke, title_of
 
 @pytest.fixture
 def cluster(bucket, tmp_path):
-    """A head that runs nothing. Each node that is added has a cache folder of its own."""
+    """A head node with no CPUs. `cluster.add(cpus)` adds a node with its own cache folder."""
     numbers = itertools.count()
 
     def add(cpus):
-        with local_settings(), pytest.MonkeyPatch.context() as patch:
+        with local_settings(), without_monitoring(), pytest.MonkeyPatch.context() as patch:
             patch.setenv("XDG_CACHE_HOME", str(tmp_path / f"node {next(numbers)}"))
             return cluster.add_node(num_cpus=cpus)
 
-    with local_settings():
+    with local_settings(), without_monitoring():
         cluster = Cluster()
         health = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}
         cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=health)
     cluster.add = add
     yield cluster
+    # `cluster.shutdown` kills the raylets, and would leave their workers behind.
+    raylets = [node.all_processes["raylet"][0].process.pid for node in cluster.list_all_nodes()]
+    workers = [each for pid in raylets for each in psutil.Process(pid).children(recursive=True)]
     cluster.shutdown()
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
 
 
 def actors_on(node):
@@ -48,7 +56,8 @@ def actors_on(node):
     return set(re.findall("CaptionGAN|RolloutActor|DiscriminatorActor", " ".join(titles)))
 
 
-def test_a_search_on_s3_outlives_a_node(
+@pytest.mark.slow(100)
+def test_a_search_on_s3_survives_the_loss_of_a_node(
     cluster, bucket, scene_photos, scene_data, tiny_file, run, tmp_path
 ):
     # A trial's learner fills one node, and its other actors another.
@@ -95,7 +104,8 @@ def test_storage_that_a_node_does_not_share_is_refused(
 ):
     cluster.add(1)
     monkeypatch.chdir(tmp_path)
-    unshared = Folder(fs.LocalFileSystem(), "/proc/self/cwd/run", "my disk")  # each process's own
+    # This path is a different folder in each process.
+    unshared = Folder(fs.LocalFileSystem(), "/proc/self/cwd/run", "my disk")
     with ray_session(cluster.address):
         plan = plan_resources(tiny().resources, cluster_nodes())
         check_nodes(Folder.at(bucket), tiny(), plan)

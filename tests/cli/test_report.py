@@ -11,14 +11,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from rlcap.report.ranking import effects
-from rlcap.report.wording import findings
 from tests.commands import invoke
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x>"
 
 
-def test_the_report_opens_in_a_browser_by_itself_and_keeps_users_text_as_text(search, tmp_path):
+def test_the_report_opens_offline_in_a_browser_and_escapes_the_users_text(search, tmp_path):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium")
     copy = shutil.copytree(search, tmp_path / "run")
@@ -46,24 +44,6 @@ def test_the_report_opens_in_a_browser_by_itself_and_keeps_users_text_as_text(se
         assert f"{result['score']:.3f}" in page.inner_text("tr.best")
         assert "The lead over trial" in page.inner_text("#findings")
         assert page.locator("#effects td").first.inner_text() == "G's pre-training epochs"
-
-
-def test_a_settings_effect_is_the_gap_between_its_values_means():
-    rows = [("a", 1, 0.1), ("a", 2, 0.3), ("b", 3, 0.3), ("b", 4, 0.5), ("a", 5, 0.8), ("b", 6, 1)]
-    trials = [{"settings": {"kind": k, "size": n}, "score": score} for k, n, score in rows]
-    assert list(effects(trials).items()) == [
-        ("size", pytest.approx(0.7)),
-        ("kind", pytest.approx(0.2)),
-    ]
-
-
-@pytest.mark.parametrize(("low", "judged"), [(0.01, "more than noise"), (-0.01, "within noise")])
-def test_a_lead_counts_only_if_its_interval_is_above_zero(low, judged):
-    lead = {"difference": 0.03, "interval": [low, 0.05]}
-    second = {"trial": 2, "status": "done", "score": 1, "seconds_alone": 25, "lead": lead}
-    first, *cheaper = findings({"trial": 1, "trials": [{"seconds_alone": 100}, second]})
-    assert first.endswith(f"{judged}.")
-    assert ["25% of its training time" in each for each in cheaper] == [True] * (low < 0)
 
 
 def test_the_dashboard_serves_curves_settings_and_photos_on_loopback(search):

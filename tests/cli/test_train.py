@@ -11,8 +11,14 @@ from rlcap.storage.formats import RUN
 from tests.commands import invoke, python
 
 
-def stamps(folder):
+def modification_times(folder):
     return {file: file.stat().st_mtime_ns for file in folder.rglob("[!.]*") if file.is_file()}
+
+
+@pytest.fixture
+def own_run(run, tmp_path_factory):
+    """A copy of the finished run, which a test may lock."""
+    return shutil.copytree(run, tmp_path_factory.mktemp("copy") / "run")
 
 
 def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file):
@@ -37,15 +43,17 @@ def test_a_run_says_when_adversarial_training_gained_nothing(run):
     assert "Pre-training alone" in verdict(result | {"model": {"stage": "adversarial", "epoch": 1}})
 
 
-def test_repeating_a_finished_run_does_no_work(run, tiny_file, monkeypatch):
-    monkeypatch.setattr("ray.init", None)
-    before = stamps(run)
+def test_repeating_a_finished_run_does_no_work(own_run, tiny_file, monkeypatch):
+    run = own_run
+    monkeypatch.setattr("rlcap.api.runs.ray_session", None)
+    before = modification_times(run)
     done = invoke("train", tiny_file, "--out", run, "resources.cpus=2")
     assert done.exit_code == 0, done.output
     assert "The best model is" in done.stdout
-    assert stamps(run) == before
+    assert modification_times(run) == before
 
 
+@pytest.mark.usefixtures("shared_ray")
 def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, tmp_path):
     table = (scene_photos / "captions.csv").read_text()
     (tmp_path / "new.csv").write_text(table.replace("There is", "Behold"))
@@ -54,6 +62,7 @@ def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, 
     settings = {
         "start_from": str(run / "model"),
         "generator.max_length": 18,
+        "resources": {"cpus": 1, "gpus": 0},
         "schedule": {"generator_pretrain_epochs": 1, "adversarial_epochs": 0},
     }
     rlcap.train(settings, data=data, out=out)
@@ -67,11 +76,12 @@ def test_training_starts_from_a_model_and_adds_the_new_words(run, scene_photos, 
     assert trained["generator/likelihood_loss"] < 0.8 * from_scratch["generator/likelihood_loss"]
 
 
-def test_mistakes_end_with_status_2_and_change_nothing(run, tiny_file, scene_photos, tmp_path):
+def test_mistakes_end_with_status_2_and_change_nothing(own_run, tiny_file, scene_photos, tmp_path):
+    run = own_run
     (tmp_path / "thesis.txt").write_text("mine")
     other = tmp_path / "other data"
     rlcap.prepare(scene_photos, other, encoder="resnet18.a1_in1k", subset=(8, 2))
-    before, new = stamps(run), tmp_path / "new"
+    before, new = modification_times(run), tmp_path / "new"
     for arguments, message in [
         ([tiny_file, "--out", run, "seed=1"], "seed was 0 and is now 1"),
         ([tiny_file, "--out", run, "--data", other], "different run: dataset was"),
@@ -87,16 +97,18 @@ def test_mistakes_end_with_status_2_and_change_nothing(run, tiny_file, scene_pho
         assert (done.exit_code, message in done.stderr) == (2, True), done.output
     with Folder.at(run).claim(RUN):
         assert "Another process" in invoke("train", tiny_file, "--out", run).stderr
-    assert stamps(run) == before
+    assert modification_times(run) == before
     assert not new.exists()
 
 
+@pytest.mark.usefixtures("shared_ray")
 def test_the_coco_config_runs_on_cocos_layout(shared_data, tmp_path):
     source = tmp_path / "coco"
     shutil.copytree(shared_data / "coco-sample", source)
     overrides = {
         "data": {"source": str(source), "encoder": "resnet18.a1_in1k"},
         "schedule": {"generator_pretrain_epochs": 1, "adversarial_epochs": 1},
+        "resources": {"cpus": 1, "gpus": 0},
     }
     rlcap.train("coco", out=tmp_path / "run", overrides=overrides)
     results = tmp_path / "results.json"
@@ -106,6 +118,7 @@ def test_the_coco_config_runs_on_cocos_layout(shared_data, tmp_path):
     assert (scores["CIDEr"], scores["images"]) == (pytest.approx(official["CIDEr"]), 25)
 
 
+@pytest.mark.slow(20)
 def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def short(captions, photos):\n"
@@ -117,18 +130,19 @@ def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path
         "schedule.generator_pretrain_epochs=3",
         "policy.learning_rate=0.01",
     ]
-    # Isolated mode leaves the working directory off the path, as the `rlcap` script does.
-    done = python("-I", "-m", "rlcap", "train", tiny_file, "--out", "run", *settings, cwd=tmp_path)
+    # -P leaves the working directory off the path, as the `rlcap` script does.
+    done = python("-P", "-m", "rlcap", "train", tiny_file, "--out", "run", *settings, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     history = json.loads((tmp_path / "run/history.json").read_text())
     first, last = (record["generator/reward"] for record in history[3:])
     assert first + 4 < last <= 0
 
 
+@pytest.mark.usefixtures("shared_ray")
 def test_the_papers_experiment_scores_both_arms_from_one_generator(tiny_file, tmp_path):
     short = ["schedule={generator_pretrain_epochs: 3, epoch_images: 16}", "--epochs", "3,1"]
-    done = python("-m", "rlcap", "experiment", tiny_file, "--out", tmp_path, *short)
-    assert done.returncode == 0, done.stderr
+    done = invoke("experiment", tiny_file, "--out", tmp_path, *short)
+    assert done.exit_code == 0, done.output
     start, *rows = json.loads((tmp_path / "result.json").read_text())["table"]
     for arm, name, stage in (
         ("likelihood", "CNN+RNN", "pre-train G"),

@@ -9,10 +9,10 @@ import pytest
 
 import rlcap
 from rlcap.config.files import load_config
-from tests.commands import python
+from tests.commands import invoke, python
 
 SHORT = ["schedule.adversarial_epochs=1", "schedule.generator_pretrain_epochs=2"]
-# A network of its own, with only loopback in it, so that a regression reaches nothing either.
+# A network namespace with only loopback, so that even a faulty rlcap can reach nothing.
 ISOLATED = [
     "unshare",
     "--map-root-user",
@@ -24,25 +24,62 @@ ISOLATED = [
 ]
 
 
-def test_a_search_exports_its_best_trial_and_outlives_a_failed_one(tiny_file, tmp_path):
-    space = "search.space={pretraining.learning_rate: [1.0e-5, 0.02, 1.0e+30]}"
-    done = python("-m", "rlcap.tune", tiny_file, *SHORT, space, "search.prune=false", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    run = tmp_path / "runs/tiny"
-    slow, good, diverged = json.loads((run / "result.json").read_text())["trials"]
+@pytest.fixture(scope="module")
+def traced_search(tiny_file, build_once):
+    """The working directory of a search with a slow, a good and a diverging trial.
+
+    It has the command's `stdout` and `stderr` and, if strace works here, its socket `calls`.
+    """
+
+    def search_in(folder):
+        under, strace = [], ["strace", "--follow-forks", "--seccomp-bpf", "-s", "0", "-o"]
+        usable = shutil.which("strace") and shutil.which("unshare")
+        if usable and not subprocess.run([*ISOLATED, *strace, os.devnull, "true"]).returncode:
+            under = [
+                *ISOLATED,
+                *strace,
+                "calls",
+                "-e",
+                "trace=bind,connect,sendto,sendmsg,sendmmsg",
+            ]
+        settings = [
+            "search.space={pretraining.learning_rate: [1.0e-5, 0.02, 1.0e+30]}",
+            "search={prune: false, concurrent: 1}",
+            "resources.learners=2",
+        ]
+        command = ["-m", "rlcap.tune", tiny_file, *SHORT, *settings, "--dashboard"]
+        # The command must set Ray's variables itself, and not inherit those of the shared Ray.
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        done = python(*command, under=under, cwd=folder, env=plain)
+        assert done.returncode == 0, done.stderr
+        (folder / "stdout").write_text(done.stdout)
+        (folder / "stderr").write_text(done.stderr)
+
+    return build_once("traced search", search_in)
+
+
+def test_a_search_continues_past_a_failed_trial_and_prints_its_table(traced_search):
+    stdout, stderr = ((traced_search / name).read_text() for name in ("stdout", "stderr"))
+    result = json.loads((traced_search / "runs/tiny/result.json").read_text())
+    slow, good, diverged = result["trials"]
     assert slow["score"] < good["score"]
     assert (diverged["status"], "not finite" in diverged["error"]) == ("failed", True)
-    assert re.search(rf"2 +0.02 +done +{good['score']:.3f}", done.stdout)
-    assert "Traceback" not in done.stderr
-    assert done.stdout.split()[0] == "trial"
+    assert re.search(rf"2 +0.02 +done +{good['score']:.3f}", stdout)
+    assert "Traceback" not in stderr
+    assert stdout.split()[0] == "trial"
 
+
+@pytest.mark.usefixtures("shared_ray")
+def test_training_a_searchs_best_config_gives_its_model_again(traced_search, tmp_path):
+    run = traced_search / "runs/tiny"
     best = load_config(run / "best.yaml")
     assert (best.pretraining.learning_rate, best.search.space) == (0.02, {})
-    rlcap.train(run / "best.yaml", out=tmp_path / "again")
+    rlcap.train(run / "best.yaml", out=tmp_path)
     weights = "model/model.safetensors"
-    assert (tmp_path / "again" / weights).read_bytes() == (run / weights).read_bytes()
+    assert (tmp_path / weights).read_bytes() == (run / weights).read_bytes()
 
 
+@pytest.mark.slow(45)
 def test_trials_share_their_stages_and_the_worst_is_pruned(search):
     result = json.loads((search / "result.json").read_text())
     histories = [
@@ -62,13 +99,15 @@ def test_trials_share_their_stages_and_the_worst_is_pruned(search):
     assert scores == [trial["score"] for trial in result["trials"]]
 
 
-def test_an_optuna_search_stops_at_its_time_limit_and_goes_on_later(tiny_file, tmp_path):
+@pytest.mark.slow(30)
+@pytest.mark.usefixtures("shared_ray")
+def test_an_optuna_search_stops_at_its_time_limit_and_resumes_later(tiny_file, tmp_path):
     space = "search.space={policy.learning_rate: {low: 0.001, high: 0.1, log: true}}"
     arguments = [tiny_file, *SHORT, space, "search={method: optuna, trials: 4, concurrent: 1}"]
     results = []
     for limit in (["search.minutes=0.001"], []):
-        done = python("-m", "rlcap.tune", *arguments, *limit, "--out", tmp_path)
-        assert done.returncode == 0, done.stderr
+        done = invoke("tune", *arguments, *limit, "--out", tmp_path)
+        assert done.exit_code == 0, done.output
         assert ("ran out of time" in done.stdout) == bool(limit)
         results.append(json.loads((tmp_path / "result.json").read_text())["trials"])
     assert len(results[0]) < len(results[1]) == 4
@@ -76,17 +115,12 @@ def test_an_optuna_search_stops_at_its_time_limit_and_goes_on_later(tiny_file, t
     assert all(trial["status"] in ("done", "pruned") for trial in results[1])
 
 
-def test_a_local_run_listens_on_loopback_only_and_contacts_nothing_else(tiny_file, tmp_path):
-    usable = shutil.which("strace") and shutil.which("unshare")
-    if not usable or subprocess.run([*ISOLATED, "strace", "-o", os.devnull, "true"]).returncode:
+@pytest.mark.slow(60)
+def test_a_local_run_listens_on_loopback_only_and_contacts_nothing_else(traced_search):
+    log, stderr = traced_search / "calls", (traced_search / "stderr").read_text()
+    assert len(re.findall(r"(TensorBoard|Ray's dashboard): http://127.0.0.1:", stderr)) == 2
+    if not log.exists():
         pytest.skip("needs strace, iproute2 and the right to make a network namespace")
-    log, calls = tmp_path / "calls", "trace=bind,connect,sendto,sendmsg,sendmmsg"
-    tracer = ["strace", "--follow-forks", "--seccomp-bpf", "-e", calls, "-s", "0", "-o", log]
-    arguments = [tiny_file, *SHORT, "search.space={seed: [1]}", "--out", tmp_path / "run"]
-    arguments.append("resources.learners=2")
-    done = python("-m", "rlcap.tune", *arguments, "--dashboard", under=[*ISOLATED, *tracer])
-    assert done.returncode == 0, done.stderr
-    assert len(re.findall(r"(TensorBoard|Ray's dashboard): http://127.0.0.1:", done.stderr)) == 2
     seen = re.findall(r'(\w+)\(.*port=htons\((\d+)\).*?(?:addr\(|INET6, )"(.*?)"', log.read_text())
     assert {"bind", "connect"} <= {call for call, _, _ in seen}
     assert {host for _, _, host in seen} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

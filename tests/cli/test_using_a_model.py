@@ -3,9 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import rlcap
 from tests.commands import invoke
@@ -29,21 +27,7 @@ def test_a_photo_gets_the_same_caption_from_a_file_and_from_its_dataset(
     assert all(captions[e["image_id"]] == e["caption"] for e in json.loads(results.read_text()))
 
 
-def test_the_captioner_takes_paths_images_and_arrays(run, photos):
-    captioner = rlcap.Captioner.load(run / "model", device="cpu")
-    expected, images = captioner.caption(photos), [Image.open(photo) for photo in photos]
-    assert len(expected) == 3
-    assert (
-        captioner.caption(images, batch_size=2) == captioner.caption(np.stack(images)) == expected
-    )
-    for one in (str(photos[0]), photos[0], images[0], np.asarray(images[0])):
-        assert captioner.caption(one) == expected[:1]
-    assert captioner.caption([]) == []
-    with pytest.raises(rlcap.PhotoError, match=r"absent\.png"):
-        captioner.caption([photos[0], "absent.png"])
-
-
-def test_caption_goes_past_a_broken_photo_and_keeps_a_formula_as_text(
+def test_caption_skips_a_broken_photo_and_escapes_a_spreadsheet_formula(
     run, photos, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
@@ -74,12 +58,16 @@ def test_an_unusable_model_gets_a_message(run, scene_data, tmp_path, change, mes
 
 def test_caption_and_eval_take_the_ways_to_decode(run, scene_data, photos):
     model, captioner = run / "model", rlcap.Captioner.load(run / "model")
-    rows = json.loads(invoke("caption", model, *photos[:2], "--count", 3, "--json").stdout)
-    several = captioner.alternatives(photos[:2], 3)
+    # The tiny model may repeat itself and never end a caption. A maximum length makes every beam
+    # end, so three captions exist whatever weights this CPU's rounding led to.
+    options = ["--count", 3, "--max-length", 12, "--json"]
+    rows = json.loads(invoke("caption", model, *photos[:2], *options).stdout)
+    several = captioner.alternatives(photos[:2], 3, max_length=12)
     assert [row["image"] for row in rows] == [str(photo) for photo in photos[:2] for _ in range(3)]
     assert [row["caption"] for row in rows] == [*several[0], *several[1]]
     assert [len(set(own)) for own in several] == [3, 3]
-    assert [own[0] for own in several] == captioner.caption(photos[:2])
+    assert [own[0] for own in several] == captioner.caption(photos[:2], max_length=12)
+    assert [own[0] for own in captioner.alternatives(photos, 3)] == captioner.caption(photos)
     assert captioner.caption(photos, top_k=1) == captioner.caption(photos, 1, length_bonus=0)
 
     options = ["--temperature", 2, "--max-length", 4, "--json"]

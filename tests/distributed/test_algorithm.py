@@ -64,7 +64,7 @@ def test_actors_are_processes_and_the_discriminators_new_weights_change_the_rewa
     assert after["rewards"].mean() < before["rewards"].mean() - 0.2
 
 
-def test_two_learners_make_one_learners_updates(algorithm):
+def test_two_learners_make_the_same_updates_as_one(algorithm):
     def outcome(learners):
         settings = {"precision": "float32", "policy.estimator": "ppo", "batch_size": 7}
         gan = algorithm({**settings, "resources.learners": learners})
@@ -83,10 +83,10 @@ def test_two_learners_make_one_learners_updates(algorithm):
     state = ray.get(remote.apply.remote(lambda learner: learner.trainer.get_state()))
     assert_same(state["generator"], networks(gan)[0])
 
-    def exhaust(learner):
+    def run_out_of_memory(learner):
         learner.trainer.generator.log_probs = lambda *_: torch.empty(2**60, dtype=torch.uint8)
 
-    ray.get(remote.apply.remote(exhaust))
+    ray.get(remote.apply.remote(run_out_of_memory))
     with pytest.raises(UserError, match="Out of memory"):
         gan.train()
     assert len(gan.checkpoints.load()["journal"]["history"]) == 4
@@ -107,8 +107,8 @@ def test_the_papers_recipe_runs_its_six_steps_in_order(algorithm, monkeypatch):
     assert gan.get_state()["discriminator"]["updates"] == 6 + 2 * 12
     assert ["val/CIDEr" in record for record in history] == [True, True, False, True, True]
     assert [record["generator/lag"] for record in history[3:]] == [0, 0]
-    right = [(r["held_out/real"] + r["held_out/generated"]) / 2 for r in history[2:]]
-    assert right[-1] > 0.7
+    accuracies = [(r["held_out/real"] + r["held_out/generated"]) / 2 for r in history[2:]]
+    assert accuracies[-1] > 0.7
 
 
 @pytest.mark.parametrize(
@@ -154,6 +154,15 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
         shorter.steps.pretrain_generator(range(1))
 
 
+@pytest.fixture(scope="module")
+def filled_cache(algorithm, tmp_path_factory):
+    """The stage cache after one trial of a search over the stages' lengths."""
+    lengths = {"schedule.generator_pretrain_epochs": [1, 2], "schedule.adversarial_epochs": [1, 2]}
+    cache = tmp_path_factory.mktemp("cache")
+    finish(algorithm({"cache": str(cache)}, lengths=lengths))
+    return cache
+
+
 @pytest.mark.parametrize(
     ("change", "cached"),
     [
@@ -165,10 +174,10 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
         ({"schedule.adversarial_epochs": 3}, 5),
     ],
 )
-def test_a_trial_from_the_cache_ends_as_one_from_scratch(algorithm, tmp_path, change, cached):
-    lengths = {"schedule.generator_pretrain_epochs": [1, 2], "schedule.adversarial_epochs": [1, 2]}
-    (cache := tmp_path / "cache").mkdir()
-    finish(algorithm({"cache": str(cache)}, lengths=lengths))
+def test_a_trial_from_the_cache_ends_as_one_from_scratch(
+    algorithm, filled_cache, tmp_path, change, cached
+):
+    cache = shutil.copytree(filled_cache, tmp_path / "cache")
     history = finish(gan := algorithm({"cache": str(cache), **change}, tmp_path / "cached"))
     assert sum("cached" in record for record in history) == cached
     shared = networks(gan)
@@ -182,7 +191,7 @@ def test_a_trial_from_the_cache_ends_as_one_from_scratch(algorithm, tmp_path, ch
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("recipe", [{}, PAPER])
-def test_every_actor_takes_the_gpu_with_no_setting(algorithm, recipe):
+def test_every_actor_uses_the_gpu_by_default(algorithm, recipe):
     gan = algorithm({**recipe, "resources.gpus": None})
     history = finish(gan)
     devices = [

@@ -1,4 +1,4 @@
-"""The files for `ray up`. checks/launcher.sh really starts the lab's."""
+"""The files for `ray up`. checks/launcher.sh starts a real cluster from clusters/lab.yaml."""
 
 import json
 from importlib.metadata import version
@@ -64,7 +64,7 @@ def test_the_aws_cluster_boots_on_its_stack_and_is_closed_to_others():
     provider.terminate_nodes([head.id, worker.id])
     assert {node.state["Name"] for node in ec2.instances.all()} == {"terminated"}
 
-    # As `ray up` leaves it on the head, where no worker runs yet.
+    # `ray up` leaves this file on the head. No worker is running yet.
     (Path.home() / "ray_bootstrap_config.yaml").write_text(json.dumps(launcher))
     nodes = [Node(size.get("CPU", 0), size.get("GPU", 0)) for size in launchable_nodes()]
     plan = plan_resources(Resources(), nodes, trials=12)

@@ -30,12 +30,12 @@ def test_every_actor_gets_a_part_of_a_gpu_when_there_is_one(actors):
     assert reserved(plan) == pytest.approx((8, 1), abs=0.011)
 
 
-def test_rollout_actors_get_the_further_gpus():
+def test_rollout_actors_get_the_gpus_after_the_first():
     plan = plan_resources(Resources(gpus=3, rollout_actors=4), [Node(16, 4)])
     assert [share.gpus for share in plan.bundles()] == [0.5] * 6
 
 
-def test_further_learners_get_a_card_each_or_divide_the_one():
+def test_learners_get_a_gpu_each_or_share_a_single_one():
     several = plan_resources(Resources(gpus=4, learners=3), [Node(16, 4)])
     assert [share.gpus for share in several.bundles()] == [0.5, 1, 1, 1, 0.5]
     assert reserved(plan_resources(Resources(learners=2), [Node(16, 1)])) == (16, 1)

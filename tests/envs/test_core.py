@@ -10,7 +10,7 @@ def total(images, captions):
     return 100.0 * images + captions.sum(dim=1)
 
 
-def test_episodes_end_at_the_end_token_or_the_limit_and_are_paid_only_then():
+def test_episodes_end_at_the_end_token_or_the_limit_and_are_rewarded_only_then():
     episodes = CaptionEpisodes(torch.tensor([1, 2, 3]), total, max_length=2)
     ended = episodes.step(torch.arange(3), torch.tensor([0, 4, 5]))
     assert ended.tolist() == [True, False, False]
@@ -31,7 +31,7 @@ def test_restart_clears_only_the_given_episodes():
     assert episodes.rewards().tolist() == [0, 204]
 
 
-def test_imports_point_one_way():
+def test_the_environment_and_captioning_import_no_ray():
     script = """if True:
         import sys
         import rlcap_envs

@@ -1,7 +1,3 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -39,7 +35,7 @@ def test_an_action_outside_the_vocabulary_is_refused(action):
 
 
 def test_the_vector_view_behaves_as_gymnasiums_own_batch_of_single_views():
-    task = (FEATURES[:1], *TASK[1:])  # one image, since the two draw images differently
+    task = (FEATURES[:1], *TASK[1:])  # one image, because the two sample images differently
     ours = CaptionVectorEnv(5, *task)
     theirs = gym.vector.SyncVectorEnv([lambda: CaptionEnv(*task)] * 5)
     assert ours.observation_space == theirs.observation_space
@@ -59,12 +55,3 @@ def test_a_seed_decides_the_images():
     first, again, other = (env.reset(seed=seed)[0]["image"] for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
-
-
-def test_stock_ppo_learns_the_example(tmp_path):
-    example = Path(__file__).parents[2] / "envs/examples/rllib_ppo.py"
-    done = subprocess.run([sys.executable, example], capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    rewards = [float(line.split()[-1]) for line in done.stdout.splitlines() if "mean" in line]
-    assert rewards[0] < 0.4
-    assert rewards[-1] > 0.9

@@ -14,7 +14,7 @@ VERSIONS = pytest.mark.parametrize(
 
 
 @VERSIONS
-def test_a_stored_model_still_describes_a_stored_dataset(stored, tmp_path):
+def test_a_stored_model_still_captions_a_stored_dataset(stored, tmp_path):
     assert rlcap.evaluate(stored / "model", stored / "data")["Bleu_1"] > 0.8
     rlcap.evaluate(stored / "model", stored / "data", beam=3, results=tmp_path / "results.json")
     captions = [entry["caption"] for entry in json.loads((tmp_path / "results.json").read_text())]
@@ -22,6 +22,7 @@ def test_a_stored_model_still_describes_a_stored_dataset(stored, tmp_path):
 
 
 @VERSIONS
+@pytest.mark.usefixtures("shared_ray")
 def test_a_stored_run_still_resumes(stored, tmp_path):
     run = shutil.copytree(stored / "unfinished-run", tmp_path / "run")
     before = json.loads((run / "history.json").read_text())
