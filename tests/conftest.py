@@ -133,7 +133,7 @@ def tiny(scene_data):
             "embedding": 32,
             "hidden": 32,
             "dropout": 0.1,
-            "max_length": 18,
+            "max_length": 20,
         },
         "discriminator": {"embedding": 8, "filters": {1: 8, 3: 8}, "learning_rate": 0.01},
         "pretraining": {"learning_rate": 0.02},

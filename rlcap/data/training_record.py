@@ -1,7 +1,7 @@
 """Which photos and captions a model and its ancestors were trained on, without their content."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from rlcap.data.tokenizer import tokenize
 
 
 class TrainingRecord(NamedTuple):
-    digests: np.ndarray
-    """[I] the first 64 bits of each photo file's SHA-256."""
+    files: np.ndarray
+    """64-bit hashes of the photos' files."""
     signatures: np.ndarray
     """[I, SIGNATURE_BYTES], which also find resized and re-saved copies. Old datasets have none."""
     captions: np.ndarray
@@ -30,7 +30,7 @@ class TrainingRecord(NamedTuple):
     def with_training_on(self, dataset: Dataset) -> "TrainingRecord":
         rows = dataset.rows("train")
         return TrainingRecord(
-            np.union1d(self.digests, short_digests(dataset, rows)),
+            np.union1d(self.files, file_hashes(dataset, rows)),
             np.unique(np.vstack([self.signatures, dataset.signatures(rows)]), axis=0),
             np.union1d(self.captions, _caption_hashes(dataset.training_captions())),
             self.complete,
@@ -38,7 +38,7 @@ class TrainingRecord(NamedTuple):
 
     def has_photos(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         """For each row, whether the model was trained on that photo or on a copy of it."""
-        found = np.isin(short_digests(dataset, rows), self.digests)
+        found = np.isin(file_hashes(dataset, rows), self.files)
         if len(signatures := dataset.signatures(rows)):
             found |= find_copies(signatures, self.signatures)
         return found
@@ -50,7 +50,7 @@ class TrainingRecord(NamedTuple):
                 "This model, or one that it started from, has no record of its training photos. "
                 "Whether any scored photo is among them could not be checked."
             )
-        if len(self.digests) and not (dataset.has_signatures and len(self.signatures)):
+        if len(self.files) and not (dataset.has_signatures and len(self.signatures)):
             return (
                 "Resized or re-saved copies of the training photos could not be checked for, since "
                 "a dataset is from an older rlcap. Running `rlcap prepare` again updates it."
@@ -69,10 +69,13 @@ class TrainingRecord(NamedTuple):
         return cls(*(arrays[name] for name in cls._fields[:-1]), bool(arrays["complete"][0]))
 
 
-def short_digests(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    return np.array([int(digest[:16], 16) for digest in dataset.column("digest", rows)], np.uint64)
+def file_hashes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    return _hashes(dataset.column("digest", rows))
 
 
 def _caption_hashes(captions: Sequence[str]) -> np.ndarray:
-    texts = ("".join(tokens).encode() for tokens in tokenize(captions, "character"))
-    return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), "<u8")
+    return _hashes(map("".join, tokenize(captions, "character")))
+
+
+def _hashes(texts: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.sha256(t.encode()).digest()[:8] for t in texts), "<u8")

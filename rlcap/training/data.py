@@ -7,7 +7,7 @@ import torch
 
 from rlcap.config.settings import Config
 from rlcap.data.store import Dataset
-from rlcap.data.training_record import TrainingRecord, short_digests
+from rlcap.data.training_record import TrainingRecord, file_hashes
 from rlcap.metrics.scorer import Scorer
 from rlcap.models.features import StoredFeatures
 from rlcap.runtime.errors import UserError
@@ -41,8 +41,8 @@ class RunData:
         if not self._config.validation.unseen_only:
             return np.zeros(len(rows), bool)
         # `prepare` keeps copies out of training, but a dataset from an older rlcap may have some.
-        training = short_digests(dataset, dataset.rows("train"))
-        in_training = np.isin(short_digests(dataset, rows), training)
+        training = file_hashes(dataset, dataset.rows("train"))
+        in_training = np.isin(file_hashes(dataset, rows), training)
         return in_training | self._inherited.has_photos(dataset, rows)
 
     @cached_property

@@ -52,13 +52,18 @@ def test_actors_are_processes_and_the_discriminators_new_weights_change_the_rewa
     gan.train()
     gan.workers.publish_generator(pack(gan.trainer.generator.parameters(), 0, torch.float32))
     gan.workers.publish_discriminator()
+    assert not sample(gan)["rewards"].any()  # an untrained D pays nothing
+    assert gan.workers.call_discriminator("export") is None  # and is never saved to rerank
+
+    gan.steps.train_discriminator(range(1))
     before, alone = sample(gan), RolloutWorker(gan.context, torch.device("cpu"))
+    alone.discriminator.load_state_dict(gan.workers.call_discriminator("get_state")["model"])
     alone.generator.load_state_dict(gan.trainer.generator.state_dict())
     alone = alone.sample(**BATCH)
     np.testing.assert_array_equal(before["captions"], alone["captions"])
     np.testing.assert_allclose(before["advantages"], alone["advantages"], atol=1e-5)
 
-    gan.steps.train_discriminator(range(120))
+    gan.steps.train_discriminator(range(1, 120))
     after = sample(gan)
     np.testing.assert_array_equal(after["captions"], before["captions"])
     assert after["rewards"].mean() < before["rewards"].mean() - 0.2

@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
 
 import rlcap
 
+AS_TYPED = ["A red circle.", "A red star.", "A blue circle.", "A blue star."]
 VERSIONS = pytest.mark.parametrize(
     "stored", sorted((Path(__file__).parents[1] / "stored").iterdir()), ids=lambda path: path.name
 )
@@ -18,7 +20,19 @@ def test_a_stored_model_still_captions_a_stored_dataset(stored, tmp_path):
     assert rlcap.evaluate(stored / "model", stored / "data")["Bleu_1"] > 0.8
     rlcap.evaluate(stored / "model", stored / "data", beam=3, results=tmp_path / "results.json")
     captions = [entry["caption"] for entry in json.loads((tmp_path / "results.json").read_text())]
-    assert captions == ["a red circle", "a red star", "a blue circle", "a blue star"]
+    as_scored = [caption.lower().rstrip(".") for caption in AS_TYPED]
+    assert captions == (as_scored if stored.name in ("v1", "v2") else AS_TYPED)
+
+
+def test_a_stored_pretrained_model_still_captions_with_its_cached_base(tmp_path, monkeypatch):
+    stored = Path(__file__).parents[1] / "stored/v3/pretrained"
+    snapshot = tmp_path / "models--example--tiny-vlm/snapshots" / f"{1:040}"
+    shutil.copytree(stored / "base", snapshot)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    results = tmp_path / "results.json"
+    assert rlcap.evaluate(stored / "model", stored / "data", results=results)["leaks_checked"]
+    assert [entry["caption"] for entry in json.loads(results.read_text())] == AS_TYPED
 
 
 @VERSIONS
