@@ -78,5 +78,5 @@ def _forecast(seconds: float, encoder: str) -> None:
     if seconds >= _VERY_LONG_SECONDS and is_vlm(encoder):
         say(
             f"With thousands of captioned photos and no GPU, --encoder {DEFAULT_LSTM_ENCODER} and "
-            "the LSTM generator are the better choice: they take a twentieth of the time."
+            "the LSTM generator are the better choice: they take a small part of the time."
         )

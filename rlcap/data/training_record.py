@@ -66,7 +66,8 @@ class TrainingRecord(NamedTuple):
     @classmethod
     def from_bytes(cls, content: bytes) -> "TrainingRecord":
         arrays = safetensors.numpy.load(content)
-        return cls(*(arrays[name] for name in cls._fields[:-1]), bool(arrays["complete"][0]))
+        complete = bool(arrays["complete"][0])
+        return cls(arrays["files"], arrays["signatures"], arrays["captions"], complete)
 
 
 def file_hashes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -80,7 +80,7 @@ class Networks:
             repeated = self._dataset.vocabulary(min_count or 2)
             return min(vocabulary, repeated, key=len)
         if self.parent:  # its words keep their ids
-            vocabulary = self.parent.vocabulary.extended(vocabulary.words)
+            vocabulary = self.parent.vocabulary.extended(list(vocabulary.ids))
         if len(vocabulary) == len(SPECIAL_WORDS):
             raise UserError(f"No training word occurs {min_count} times. Lower min_count.")
         return vocabulary

@@ -30,7 +30,8 @@ def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file)
         best = max(record["val/CIDEr"] for record in history if record["stage"] in stages)
         scores = rlcap.evaluate(run / name, scene_data, split="val", method="beam")
         assert scores["CIDEr"] == pytest.approx(best)
-        files = {"model.json", "model.safetensors", "discriminator.safetensors"}
+        weights = ("model", "discriminator", "trained_on")
+        files = {"model.json", *(f"{name}.safetensors" for name in weights)}
         assert {file.name for file in (run / name).iterdir()} == files
         assert str(scene_data) not in (run / name / "model.json").read_text()
     assert best > history[0]["val/CIDEr"] + 0.5

@@ -61,8 +61,9 @@ class VLMGenerator(Generator):
         self._read_prompt(model.base_model, inputs.for_photo(prompt))
         self._sizes = ModelSizes(inputs.config, len(self._prompt_ids), model.dtype)
 
+        settings = adapter_config(base, rank)
         # peft would warn that the base's name is not that of the folder that it was loaded from.
-        settings = adapter_config(base, rank) | {"base_model_name_or_path": None}
+        del settings["base_model_name_or_path"]
         adapted = peft.get_peft_model(model, peft.LoraConfig(**settings))
         self._adapters = {  # under the names that peft gives them in a file
             name.replace(".default.", "."): each
