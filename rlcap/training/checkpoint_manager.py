@@ -50,11 +50,17 @@ class CheckpointManager:
             self._best = dict.fromkeys(self._best, self._best["model"] | with_d)
             return
         record["captions"] = captions[: len(self._context.data.example_rows)]
-        if not self._best or record[self._metric] > self._best["model"]["record"][self._metric]:
+        if not self._best or self._is_best(record):
             best = {"weights": _as_tensor(generator), "record": record, "captions": captions}
             self._best["model"] = best | with_d
             if record["stage"] != Stage.ADVERSARIAL:
                 self._best["pretrained"] = self._best["model"]
+
+    def _is_best(self, record: dict[str, Any]) -> bool:
+        """A tie goes to the later epoch in pre-training, which alone teaches what the scores
+        ignore: capitals and punctuation."""
+        score, best = record[self._metric], self._best["model"]["record"][self._metric]
+        return bool(score > best or (score == best and record["stage"] != Stage.ADVERSARIAL))
 
     def result_after(self, epochs: int) -> dict[str, Any]:
         return epoch_result(self.history[:epochs], self._context.config)
