@@ -1,6 +1,7 @@
 """A base model's tokenizer, for captions only: any text stays text, and the end token is 0."""
 
 import json
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -42,6 +43,7 @@ class VLMTokenizer:
         return self._size
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        texts = [unicodedata.normalize("NFC", text) for text in texts]  # one way to store "é"
         encoded = self._backend.encode_batch_fast([self._context + text for text in texts])
         return [self.swap_end_id(each.ids[self._context_length :]) for each in encoded]
 

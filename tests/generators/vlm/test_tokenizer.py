@@ -1,3 +1,5 @@
+from unicodedata import normalize
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -15,7 +17,12 @@ def test_any_text_comes_back_as_typed_and_holds_no_special_token(tiny_vlm, text)
     tokenizer = load_tokenizer(tiny_vlm())
     [ids] = tokenizer.encode([text])
     assert not {END, *tokenizer.swap_end_id(tokenizer.banned_model_ids)} & set(ids)
-    assert tokenizer.decode([[*ids, END, 7]]) == [text.strip()]
+    assert tokenizer.decode([[*ids, END, 7]]) == [normalize("NFC", text).strip()]
+
+
+def test_an_accent_stored_apart_from_its_letter_gives_the_same_tokens(tiny_vlm):
+    composed, apart = load_tokenizer(tiny_vlm()).encode(["Caf\u00e9", "Cafe\u0301"])
+    assert composed == apart
 
 
 @pytest.mark.parametrize("family", ["idefics3", "llava", "qwen2_vl"])
