@@ -1,6 +1,5 @@
 """Options and error handling that the subcommands share."""
 
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.interrupts import interruptible
 from rlcap.runtime.printable import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
@@ -62,10 +62,9 @@ class Command(_PrintableErrors):
     """Turns a `UserError` or an `OSError` into a message and exit status 2."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Handle SIGTERM like Ctrl-C, so that locks are released and child processes are stopped.
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            return super().invoke(ctx)
+            with interruptible():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click exits quietly when stdout's reader has closed the pipe
         except (UserError, OSError) as error:
@@ -74,8 +73,6 @@ class Command(_PrintableErrors):
         except Exception:
             sys.excepthook = _print_traceback
             raise
-        finally:
-            signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

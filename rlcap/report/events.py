@@ -5,6 +5,7 @@ import io
 import json
 import tempfile
 import textwrap
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw
-from tensorboardX import FileWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.summary import hparams, scalar, text
 
@@ -35,9 +37,10 @@ def write_events(
 ) -> None:
     """Adds some epochs' records. Their `captions` are for the paths in `photos`."""
     with tempfile.TemporaryDirectory() as scratch:
-        with closing(FileWriter(scratch, filename_suffix=f".{first_epoch:05}")) as writer:
+        # Unlike tensorboardX's other writers, this has no threads that an interrupt could strand.
+        with closing(EventsWriter(f"{scratch}/events", f".{first_epoch:05}")) as writer:
             for epoch, summary in _summaries(records, first_epoch, photos, searched):
-                writer.add_summary(summary, epoch)
+                writer.write_event(Event(summary=summary, step=epoch, wall_time=time.time()))
         [file] = Path(scratch).iterdir()
         (run / EVENTS).write(file.name, file.read_bytes())
 
