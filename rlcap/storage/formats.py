@@ -20,8 +20,8 @@ class Format:
         return f"{self.name}.json"
 
 
-DATASET = Format("dataset", 2)
-RUN = Format("run", 3, upgrade_run)
-MODEL = Format("model", 3, upgrade_model)
+DATASET = Format("dataset", 3)
+RUN = Format("run", 4, upgrade_run)
+MODEL = Format("model", 4, upgrade_model)
 EXPERIMENT = Format("experiment", 1)
 CACHE = Format("cache", 1)

@@ -1,0 +1,149 @@
+"""The schemas of a run's manifest, history and result."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
+
+from rlcap.storage.schemas.fields import (
+    Count,
+    NonNegative,
+    Number,
+    Schema,
+    SettingKey,
+    SettingValue,
+    is_too_large,
+    optional,
+)
+
+_METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
+
+# run.json
+
+
+class RunManifest(Schema):
+    """The settings listed here are read directly. `config.files` can check all the others."""
+
+    command: Literal["train", "tune"]
+    trials: Any
+    dataset: str
+    named: str | None = None
+    given: list[str] = optional()
+    encoder: str | None = Field(default=None, alias="data.encoder")
+    kind: Literal["auto", "lstm", "vlm"] = Field(alias="generator.kind")
+    generator_pretrain_epochs: Count = Field(alias="schedule.generator_pretrain_epochs")
+    discriminator_pretrain_epochs: Count = Field(alias="schedule.discriminator_pretrain_epochs")
+    adversarial_epochs: Count = Field(alias="schedule.adversarial_epochs")
+    generator_epochs: NonNegative = Field(alias="schedule.generator_epochs")
+    discriminator_epochs: NonNegative = Field(alias="schedule.discriminator_epochs")
+
+    @field_validator("trials")
+    @classmethod
+    def _listed_or_described(cls, trials: Any) -> Any:
+        if not isinstance(trials, list | str):
+            raise ValueError("it should be a list or a string")
+        return trials
+
+
+# history.json
+
+_VALIDATION_FIELDS: dict[str, Any] = {
+    f"val/{name}": (Number, ...) for name in (*_METRICS, "vocabulary", "distinct")
+}
+Validation = create_model("Validation", __base__=Schema, captions=list[str], **_VALIDATION_FIELDS)
+
+
+class Epoch(Schema):
+    stage: Literal["start", "pre-train G", "pre-train D", "adversarial"]
+    epoch: Count
+    seconds: NonNegative = Field(alias="seconds/epoch")
+
+    @model_validator(mode="after")
+    def _has_numeric_metrics(self) -> Self:
+        """A field with a slash in its name is a metric. Every epoch of G is also validated."""
+        fields = self.model_extra or {}
+        for name, value in fields.items():
+            if "/" in name and (type(value) not in (int, float) or is_too_large(value)):
+                raise ValueError(f"{name} should be a number of ordinary size")
+        if self.stage != "pre-train D":
+            Validation.model_validate(fields)
+        return self
+
+
+# result.json
+
+
+class BestEpoch(Epoch):
+    stage: Literal["start", "pre-train G", "adversarial"]
+
+
+class Photo(Schema):
+    path: str
+    references: list[str] = Field(min_length=1)
+
+
+class GalleryPhoto(Photo):
+    before: str
+    after: str
+    CIDEr: Number = optional()
+
+
+class PairedTest(Schema):
+    difference: Number
+    interval: list[Number] = Field(min_length=2, max_length=2)
+
+
+class Trial(Schema):
+    trial: Count
+    settings: dict[SettingKey, SettingValue]
+    status: str
+    score: Number | None
+    seconds: NonNegative
+    seconds_alone: NonNegative = optional()
+    lead: PairedTest = optional()
+
+    @model_validator(mode="after")
+    def _has_a_score_once_ended(self) -> Self:
+        if self.score is None and (self.lead or self.status in ("done", "pruned")):
+            raise ValueError("score should be a number, since the trial has ended")
+        return self
+
+
+class Result(Schema):
+    metric: Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
+    score: Number
+    model: BestEpoch
+    pretrained: BestEpoch
+    validation_images: Count
+    adversarial_epochs: Count
+    examples: list[Photo]
+    gallery: dict[str, list[GalleryPhoto]] = optional()
+    gain: dict[str, PairedTest] = optional()
+    trial: Count = optional()
+    trials: list[Trial] = optional()
+    out_of_time: bool = False
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.gain is not None and self.metric not in self.gain:
+            raise ValueError(f"gain.{self.metric} is missing")
+        for name in ("model", "pretrained"):
+            if self.gallery is None and len(getattr(self, name).captions) != len(self.examples):
+                raise ValueError(f"{name}.captions should have one caption for each of examples")
+        if self.trial is not None or self.trials is not None:
+            self._check_trials()
+        return self
+
+    def _check_trials(self) -> None:
+        if self.trial not in range(1, len(self.trials or ()) + 1):
+            raise ValueError("trial should be the number of one of trials")
+        compared = any(trial.lead for trial in self.trials)
+        for index, trial in enumerate(self.trials):
+            if trial.settings.keys() != self.trials[0].settings.keys():
+                raise ValueError(f"trials.{index}.settings has other keys than trials.0.settings")
+            if compared and trial.seconds_alone is None:
+                raise ValueError(f"trials.{index}.seconds_alone is missing")
