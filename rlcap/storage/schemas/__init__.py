@@ -4,33 +4,11 @@ The schemas only check: readers go on with the plain JSON. Unknown fields are al
 among a constructor's arguments.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    create_model,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field
 
-from rlcap.storage.schemas.fields import (
-    Arguments,
-    Count,
-    Dropout,
-    MaxLength,
-    NonNegative,
-    Number,
-    Schema,
-    SettingKey,
-    SettingValue,
-    Size,
-    is_too_large,
-    optional,
-)
+from rlcap.storage.schemas.fields import Number
 from rlcap.storage.schemas.models import ModelManifest
 from rlcap.storage.schemas.runs import Epoch, Result, RunManifest
 
