@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlcap.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    from rlcap.api.captioner import Captioner
+    from rlcap.api.captioner import Captioned, Captioner
     from rlcap.api.environment import make_env
     from rlcap.api.evaluation import evaluate
     from rlcap.api.paper_experiment import experiment
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rlcap.metrics.scoring import score
 
 __all__ = [
+    "Captioned",
     "Captioner",
     "PhotoError",
     "UserError",
@@ -30,6 +31,7 @@ __all__ = [
 
 # Imported on first use, so that scoring never loads torch and captioning never loads Ray.
 _MODULES = {
+    "Captioned": "rlcap.api.captioner",
     "Captioner": "rlcap.api.captioner",
     "PhotoError": "rlcap.data.photos",
     "evaluate": "rlcap.api.evaluation",

@@ -16,6 +16,7 @@ from rlcap.generators.sampling import generate, truncate
 from rlcap.generators.words import WordConverter
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
+from rlcap.models.tokens import pad_captions
 from rlcap.runtime.cuda_graphs import CudaGraphed
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.rng import fold_in, make_key
@@ -52,29 +53,45 @@ class Decoder:
         self._unit = vocabulary.unit
         self._known_words = WordConverter(generator.tokenizer, vocabulary)
         self._all_words = WordConverter(generator.tokenizer, vocabulary, number_unknown=True)
-        self._images_seen = 0  # seeds sampling, so that each image gets different random numbers
         self._find_candidates = CudaGraphed(self._candidates, generator.supports_cuda_graphs)
 
-    def caption(self, features: Features) -> list[list[str]]:
-        """Each image's distinct captions, the best first."""
-        return self._caption(torch.arange(len(features.vectors)), features.take)
+    def caption(self, features: Features, first: int = 0) -> list[list[str]]:
+        """Each image's distinct captions, the best first.
+
+        `first` is the first image's place in the whole input, which seeds sampling.
+        """
+        return self._caption(torch.arange(len(features.vectors)), features.take, first)
+
+    def describe(self, features: Features, first: int = 0) -> list[list[tuple[str, float]]]:
+        """Each caption with its agreement with G's samples, from 0 to 1."""
+        described = []
+        for image, texts in enumerate(self.caption(features, first)):
+            prefilled = self._generator.prefill(features.take(torch.tensor([image])))
+            samples = self._consensus_samples(prefilled)
+            rows = pad_captions(self._generator.tokenizer.encode(texts), self._length)
+            words = self._all_words(torch.cat([rows[None].to(samples.device), samples], dim=1))
+            scores = agreement(words[:, : len(texts)], words[:, len(texts) :])[0] / 10
+            described.append(list(zip(texts, scores.tolist(), strict=True)))
+        return described
 
     def caption_stored(self, features: StoredFeatures, images: np.ndarray) -> list[str]:
         """The best caption for each of some rows of a dataset."""
-        return [texts[0] for texts in self._caption(torch.tensor(images), features.__getitem__)]
+        return [texts[0] for texts in self._caption(torch.tensor(images), features.__getitem__, 0)]
 
-    def _caption(self, images: Tensor, load: Callable[[Tensor], Features]) -> list[list[str]]:
-        batches = filter(len, images.split(self._images_at_once()))
-        ranked = [rows for batch in batches for rows in self.ranked_tokens(load(batch))]
+    def _caption(
+        self, images: Tensor, load: Callable[[Tensor], Features], first: int
+    ) -> list[list[str]]:
+        ranked: list[list[list[int]]] = []
+        for batch in filter(len, images.split(self._images_at_once())):
+            ranked += self.ranked_tokens(load(batch), first + len(ranked))
         # Different tokens can spell the same text.
         texts = (dict.fromkeys(self._generator.tokenizer.decode(rows)) for rows in ranked)
         return [list(distinct)[: self._options.count] for distinct in texts]
 
     @torch.no_grad()
-    def ranked_tokens(self, features: Features) -> list[list[list[int]]]:
+    def ranked_tokens(self, features: Features, first: int = 0) -> list[list[list[int]]]:
         """For each image of one batch, its candidate captions as token ids, the best first."""
-        first, self._images_seen = self._images_seen, self._images_seen + len(features.vectors)
-        numbers = torch.arange(first, self._images_seen, device=features.vectors.device)
+        numbers = first + torch.arange(len(features.vectors), device=features.vectors.device)
         captions, scores, *samples = self._find_candidates(*features, numbers)
         if samples:
             scores = self._consensus_scores(features.vectors, captions, scores, *samples)
