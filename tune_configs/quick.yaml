@@ -1,6 +1,7 @@
 # Drawn scenes and small networks: a search that a laptop finishes in minutes.
 data:
   source: scenes
+  encoder: dinov2
 batch_size: 16
 generator:
   kind: lstm

@@ -1,16 +1,19 @@
 """`prepare`: from photos and captions to a dataset that training can read."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rlcap.api.encoder_choice import choose_encoder, choose_image_text_model, pinned
 from rlcap.api.encoding import encode_new
 from rlcap.data.copies import compute_signatures, with_groups
 from rlcap.data.digests import digest_files
 from rlcap.data.downloads import ARCHIVES, download
 from rlcap.data.embedded import file_on_disk
-from rlcap.data.feature_cache import FeatureCache
+from rlcap.data.feature_cache import EmbeddingCache, FeatureCache
 from rlcap.data.photos import PhotoError
 from rlcap.data.records import CaptionedPhoto
 from rlcap.data.skipped import SkippedPhotos, listing
@@ -18,19 +21,12 @@ from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.drawn import draw_scenes
 from rlcap.data.sources.reading import Source, read_source
 from rlcap.data.splits import assign_splits, resolve_leaks, take_subset
-from rlcap.data.store import SPLITS, TABLE, Dataset, write_dataset
+from rlcap.data.store import SPLITS, TABLE, UNCAPTIONED, Dataset, write_dataset
 from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
+from rlcap.data.uncaptioned import list_uncaptioned, without_copies
 from rlcap.data.units import check_unit
-from rlcap.models.encoder_names import (
-    DEFAULT_ENCODER,
-    BaseModelId,
-    encoder_name,
-    is_vlm,
-    same_encoder,
-    short_name,
-)
-from rlcap.models.vlm.files import pin
+from rlcap.models.encoder_names import NO_IMAGE_TEXT_MODEL, short_name
 from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
@@ -45,6 +41,8 @@ def prepare(
     *,
     images: PathLike | None = None,
     encoder: str | None = None,
+    uncaptioned: PathLike | None = None,
+    image_text_model: str | None = None,
     unit: Unit = "word",
     image_column: str | None = None,
     caption_columns: str | Sequence[str] = (),
@@ -62,38 +60,56 @@ def prepare(
     `address` of a Ray cluster, its nodes encode the photos. Without an `encoder`, a new dataset
     gets `smolvlm`, and an existing one keeps its own. `only_split` keeps one split, which is
     all of a source that gives none.
+
+    `uncaptioned` is a folder of further photos for adversarial rounds. `image_text_model` is the
+    SigLIP model that judges how well a caption matches its photo, or "none".
     """
     folder = Folder.at(out)
     origin = _origin(source, folder)
     photo_folder = None if images is None else _absolute(images)
     if photo_folder and not photo_folder.is_dir():
         raise UserError(f"{images} is not a folder. Give the photos' folder with --images.")
+    extra_folder = None if uncaptioned is None else _absolute(uncaptioned)
+    if extra_folder and not extra_folder.exists():
+        raise UserError(f"{uncaptioned} does not exist. Give --uncaptioned a folder of photos.")
     captions = [caption_columns] if isinstance(caption_columns, str) else caption_columns
 
     with folder.claim(DATASET):
         earlier = Dataset(folder.address) if folder.has(TABLE) else None
-        encoder = _choose_encoder(encoder, earlier)
+        encoder = choose_encoder(encoder, earlier)
+        given = NO_IMAGE_TEXT_MODEL if only_split else image_text_model
+        image_text_model = choose_image_text_model(given, encoder, earlier)
         found = _read(origin, photo_folder, Columns(image_column, captions, split_column), folder)
         check_unit(found.photos, unit)
-        skipped = SkippedPhotos(len(found.photos) + len(found.missing), max_skipped)
-        photos = _with_digests(found, folder, skipped)
+        extra = list_uncaptioned(str(extra_folder)) if extra_folder else []
+        skipped = SkippedPhotos(len(found.photos) + len(found.missing) + len(extra), max_skipped)
+        photos = _with_digests([*found.photos, *extra], found.missing, folder, skipped)
         if earlier:
-            _check_related(earlier, photos)
-        if is_vlm(encoder):
-            encoder = str(pin(BaseModelId.parse(encoder)))
-        cache = FeatureCache(folder, encoder, earlier)
+            _check_related(earlier, [photo for photo in photos if photo.references])
+        encoder, image_text_model = pinned(encoder), pinned(image_text_model)
         _report_cleaning(found)
         _report("Rows with no caption, skipped", found.empty)
         _report("Photos that are missing, skipped", skipped.reasons)
-        photos, leaks = resolve_leaks(_with_signatures(photos, earlier, skipped))
+        photos = _with_signatures(photos, earlier, skipped)
+        extra = [photo for photo in photos if photo.split == UNCAPTIONED]
+        captioned, leaks = resolve_leaks(with_groups([p for p in photos if p.split != UNCAPTIONED]))
         leaked = [", ".join(f"{p.path} ({p.split})" for p in group) for group in leaks]
         _report("Copies in different splits, of which only the held-out ones are used", leaked)
-        photos = _choose_photos(photos, subset, only_split)
-        encode_new(photos, encoder, cache, address)
-        _store(photos, cache, folder, earlier, encoder, unit)
-        return summarise(Dataset(out)) | {
+        photos = _choose_photos(captioned, subset, only_split)
+        photos += _choose_uncaptioned(extra, [*photos, *captioned], earlier)
+        caches = {encoder: FeatureCache(folder, encoder, earlier)}
+        if image_text_model not in (encoder, NO_IMAGE_TEXT_MODEL):
+            caches[image_text_model] = EmbeddingCache(folder, image_text_model, earlier)
+        for name, cache in caches.items():
+            encode_new(photos, name, cache, address)
+        _store(photos, list(caches.values()), folder, earlier, encoder, image_text_model, unit)
+        dataset = Dataset(out)
+        return summarise(dataset) | {
             "encoder": short_name(encoder),
-            "encoded": cache.added,
+            "image_text_model": None
+            if dataset.embeddings is None
+            else short_name(image_text_model),
+            "encoded": caches[encoder].added,
             "skipped_images": len(skipped.reasons),
             "skipped_captions": skipped.captions + len(found.empty) + found.flagged,
             "flagged_captions": found.flagged,
@@ -126,18 +142,6 @@ def _origin(source: PathLike, folder: Folder) -> Path | str:
     return path
 
 
-def _choose_encoder(given: str | None, earlier: Dataset | None) -> str:
-    """An existing dataset keeps its encoder, down to the revision of its weights."""
-    if not earlier:
-        return encoder_name(given or DEFAULT_ENCODER)
-    if given and not same_encoder(earlier.encoder, encoder_name(given)):
-        raise UserError(
-            f"{earlier.folder} was prepared with {short_name(earlier.encoder)}, not {given}. "
-            "Leave out --encoder to update it, or choose another folder."
-        )
-    return earlier.encoder
-
-
 def _read(origin: Path | str, images: Path | None, columns: Columns, folder: Folder) -> Source:
     if origin == "scenes":
         return Source(draw_scenes(folder.workspace() / "photos"))
@@ -145,13 +149,18 @@ def _read(origin: Path | str, images: Path | None, columns: Columns, folder: Fol
     return read_source(path, images, columns, Path(folder.workspace().path))
 
 
-def _with_digests(source: Source, folder: Folder, skipped: SkippedPhotos) -> list[CaptionedPhoto]:
-    for reason, captions in source.missing.items():
+def _with_digests(
+    found: Sequence[CaptionedPhoto],
+    missing: Mapping[str, int],
+    folder: Folder,
+    skipped: SkippedPhotos,
+) -> list[CaptionedPhoto]:
+    for reason, captions in missing.items():
         skipped.add(reason, captions)
     skipped.check("Give the photos' folder with --images, or check the names.")
-    digests = digest_files([photo.path for photo in source.photos], folder)
+    digests = digest_files([photo.path for photo in found], folder)
     photos = []
-    for photo in source.photos:
+    for photo in found:
         if isinstance(digest := digests[photo.path], str):
             photos.append(photo._replace(digest=digest))
         else:
@@ -186,7 +195,7 @@ def _with_signatures(
             readable.append(photo._replace(signature=signature))
     skipped.check("Check that the photos were copied whole.")
     _report("Photos that are broken, skipped", skipped.reasons[missing:])
-    return with_groups(readable)
+    return readable
 
 
 def _choose_photos(
@@ -206,17 +215,36 @@ def _choose_photos(
     return photos
 
 
+def _choose_uncaptioned(
+    found: Sequence[CaptionedPhoto], captioned: Sequence[CaptionedPhoto], earlier: Dataset | None
+) -> list[CaptionedPhoto]:
+    if not found:
+        if earlier and (count := len(earlier.uncaptioned_rows)):
+            raise UserError(
+                f"{earlier.folder} has {count:,} uncaptioned photos, which this command would "
+                "remove. Give --uncaptioned again, or choose another folder."
+            )
+        return []
+    kept = without_copies(found, [photo for photo in captioned if photo.split != "unused"])
+    if copies := len(found) - len(kept):
+        say(f"Left out {copies:,} uncaptioned photos that are copies of others in the dataset.")
+    return kept
+
+
 def _store(
     photos: Sequence[CaptionedPhoto],
-    cache: FeatureCache,
+    caches: Sequence[FeatureCache],
     folder: Folder,
     earlier: Dataset | None,
     encoder: str,
+    image_text_model: str,
     unit: Unit,
 ) -> None:
     """Writes the table unless it is up to date. Rows are sorted by split and path."""
     photos = sorted(photos, key=lambda photo: (SPLITS.index(photo.split), str(photo.path)))
-    root = os.path.commonpath({file_on_disk(photo.path).parent for photo in photos})
+    root = os.path.commonpath(
+        {file_on_disk(photo.path).parent for photo in photos if photo.references}
+    )
     columns: dict[str, list[Any]] = {
         "id": [photo.id or photo.path.relative_to(root).as_posix() for photo in photos],
         "path": [str(photo.path) for photo in photos],
@@ -226,10 +254,15 @@ def _store(
         "signature": [photo.signature for photo in photos],
     }
     stored = earlier.table.select(list(columns)).to_pydict() if earlier else None
-    if not earlier or (earlier.unit, stored) != (unit, columns):
-        with cache.stacked(columns["digest"]) as (vectors, grids):
-            write_dataset(folder, columns, vectors, grids, encoder, unit)
-    cache.clear()
+    stored_settings = (earlier.unit, earlier.image_text_model) if earlier else None
+    if (stored_settings, stored) != ((unit, image_text_model), columns):
+        with ExitStack() as stack:
+            stacked = (stack.enter_context(cache.stacked(columns["digest"])) for cache in caches)
+            vectors, grids, *embeddings = chain.from_iterable(stacked)
+            write_dataset(
+                folder, columns, vectors, grids, encoder, unit, image_text_model, *embeddings
+            )
+    caches[0].clear()
 
 
 def _report_cleaning(source: Source) -> None:

@@ -15,9 +15,20 @@ from rlcap.cli.command import Command, address_option, json_option, unit_option
 @click.option(
     "--encoder",
     metavar="NAME",
-    help="smolvlm or another vision-language model, for the pre-trained generator. dinov2, vgg16 "
-    "or any timm name, for the LSTM. Either may be a folder.  [default: smolvlm, or an existing "
-    "dataset's own]",
+    help="smolvlm or another vision-language model, for the pre-trained generator. siglip2, "
+    "dinov2, vgg16 or any timm name, for the LSTM. Either may be a folder.  [default: smolvlm, or "
+    "an existing dataset's own]",
+)
+@click.option(
+    "--uncaptioned",
+    metavar="DIR",
+    help="A folder of photos without captions, for the generator to practise on.",
+)
+@click.option(
+    "--image-text-model",
+    metavar="NAME",
+    help="The SigLIP model that judges whether a caption matches its photo, or none.  [default: "
+    "siglip2 for a vision-language model from the hub]",
 )
 @unit_option
 @click.option("--image-column", metavar="NAME", help="A table's column of photos.")

@@ -17,10 +17,11 @@ from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, default_min_count
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.storage.formats import DATASET
-from rlcap.storage.migrations import upgrade_dataset_table
+from rlcap.storage.migrations import upgrade_dataset_metadata, upgrade_dataset_table
 
 TABLE = "dataset.arrow"
-SPLITS = ("train", "val", "test", "unused")
+UNCAPTIONED = "uncaptioned"
+SPLITS = ("train", "val", "test", "unused", UNCAPTIONED)
 
 _CHUNK = 64  # rows of features in memory at once
 
@@ -41,7 +42,7 @@ class Dataset:
             ) from error
         self.table = upgrade_dataset_table(table)
         self.has_signatures = not self.table["signature"].null_count
-        about = json.loads(table.schema.metadata[b"rlcap"])
+        about = upgrade_dataset_metadata(json.loads(table.schema.metadata[b"rlcap"]))
         self.encoder: str = about["encoder"]
         self.unit: Unit = about["unit"]
         self.fingerprint: str = about["fingerprint"]
@@ -50,8 +51,17 @@ class Dataset:
         self.moments: dict[str, list[float]] = about["moments"]
         self.vectors = self._features("vector", about["vector_shape"])
         self.grids = self._features("grid", about["grid_shape"])
+        self.image_text_model: str | None = about["image_text_model"]
+        """The model that made `embeddings`, or "none". It is None if that has not been decided."""
+        self.embeddings: np.ndarray | None = None
+        """[I, D], for the match between a caption and its photo."""
+        if "embedding" in table.column_names:
+            self.embeddings = self._features("embedding", [table["embedding"].type.list_size])
+        elif self.image_text_model == self.encoder:
+            self.embeddings = image_embeddings(self.vectors)
         self._splits = self.table["split"].to_numpy(zero_copy_only=False)
         self.training_size = int((self._splits == "train").sum())
+        self.uncaptioned_rows = np.flatnonzero(self._splits == UNCAPTIONED)
 
     def _features(self, column: str, shape: list[int]) -> np.ndarray:
         return self.table[column].values.to_numpy().reshape(-1, *shape)
@@ -90,6 +100,11 @@ class Dataset:
         return captions.flatten().to_numpy(), captions.offsets.to_numpy(), photos.offsets.to_numpy()
 
 
+def image_embeddings(vectors: np.ndarray) -> np.ndarray:
+    """The first half of the vector that a SigLIP encoder gives."""
+    return vectors[:, : vectors.shape[1] // 2]
+
+
 def write_dataset(
     folder: Folder,
     columns: Mapping[str, Sequence[Any]],
@@ -97,12 +112,14 @@ def write_dataset(
     grids: np.ndarray,
     encoder: str,
     unit: Unit,
+    image_text_model: str = "none",
+    embeddings: np.ndarray | None = None,
 ) -> None:
     """Writes the table into a claimed folder, replacing any earlier one in a single step.
 
     `columns` has `id`, `path`, `split`, `references`, `digest` and `signature`, with the training
     photos first. `vectors` [I, F] and `grids` [I, N, C] are float16, and are streamed to the file
-    if they are memory maps.
+    if they are memory maps. `embeddings` [I, D] are left out if the vectors hold them already.
     """
     training_size = columns["split"].count("train")
     if set(columns["split"][:training_size]) - {"train"}:
@@ -111,6 +128,7 @@ def write_dataset(
     content = [encoder, unit, *(columns[name] for name in ("digest", "split", "references"))]
     about = {
         "encoder": encoder,
+        "image_text_model": image_text_model,
         "unit": unit,
         "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest(),
         "words": words,
@@ -120,8 +138,9 @@ def write_dataset(
         "moments": _moments("vector", vectors[: training_size or None])
         | _moments("grid", grids[: training_size or None]),
     }
+    features = {"vector": vectors, "grid": grids, "embedding": embeddings}
     table = pa.record_batch(
-        {**columns, "tokens": tokens, "vector": _flat(vectors), "grid": _flat(grids)},
+        {**columns, "tokens": tokens} | {k: _flat(v) for k, v in features.items() if v is not None},
         metadata={"rlcap": json.dumps(about)},
     )
     # One record batch keeps each feature column contiguous, so numpy indexes the file in place.

@@ -67,6 +67,7 @@ def describe(summary: dict[str, Any]) -> str:
         "Flagged": flagged and f"{flagged:,} rejected or precanned captions, skipped",
         "Markers": marked and f"removed from {marked:,} captions",
         "Encoder": f"{summary['encoder']} ({summary['encoded']:,} encoded now)",
+        "Image-text": summary["image_text_model"],
         "Vocabulary": unknown and f"{summary['vocabulary']:,} {units}",
         "Unknown": unknown
         and f"{unknown['train']:.1%} of {units} in train, {unknown['val']:.1%} in val",

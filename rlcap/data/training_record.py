@@ -28,7 +28,7 @@ class TrainingRecord(NamedTuple):
         return cls(hashes, np.zeros((0, SIGNATURE_BYTES), np.uint8), hashes, complete)
 
     def with_training_on(self, dataset: Dataset) -> "TrainingRecord":
-        rows = dataset.rows("train")
+        rows = np.concatenate([dataset.rows("train"), dataset.uncaptioned_rows])
         return TrainingRecord(
             np.union1d(self.files, file_hashes(dataset, rows)),
             np.unique(np.vstack([self.signatures, dataset.signatures(rows)]), axis=0),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlcap.data.photos import PhotoLike
-from rlcap.models.encoder_names import BaseModelId, encoder_name, is_vlm
+from rlcap.models.encoder_names import BaseModelId, encoder_name, is_siglip, is_vlm
 from rlcap.models.features import Features
 from rlcap.models.vlm.files import pin
 
@@ -28,6 +28,10 @@ def load_encoder(name: str, device: torch.device, precision: str = "auto") -> En
         from rlcap.models.vlm.encoder import VLMEncoder
 
         return VLMEncoder(pin(BaseModelId.parse(name)), device, precision)
+    if is_siglip(name):
+        from rlcap.models.siglip import SiglipEncoder
+
+        return SiglipEncoder(pin(BaseModelId.parse(name)), device, precision)
     from rlcap.models.timm_encoder import TimmEncoder
 
     return TimmEncoder(name, device, precision)

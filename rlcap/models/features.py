@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.runtime.errors import UserError
 
+_GRID_SIDE = 6
 _MAX_GPU_SHARE = 0.25  # of its free memory, since other actors and trials use the card too
 
 
@@ -43,6 +45,11 @@ class StoredFeatures:
         if self.device.type != "cuda" or size > _MAX_GPU_SHARE * torch.cuda.mem_get_info()[0]:
             return None
         return Features(*(torch.tensor(part, device=self.device) for part in self._arrays))
+
+
+def pool_grid(maps: Tensor) -> Tensor:
+    """Feature maps [B, C, height, width] as the grid [B, N, C] that the LSTM attends over."""
+    return F.adaptive_avg_pool2d(maps.float(), _GRID_SIDE).flatten(2).mT
 
 
 def as_float16(features: Features, encoder: str) -> Features:

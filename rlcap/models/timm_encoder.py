@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-import torch.nn.functional as F
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from timm.models.vgg import VGG
@@ -15,12 +14,10 @@ from torch import Tensor
 
 from rlcap.data.photos import PhotoLike, load_photo
 from rlcap.models.encoder_names import ALIASES, LOCAL, encoder_name
-from rlcap.models.features import Features, as_float16
+from rlcap.models.features import Features, as_float16, pool_grid
 from rlcap.models.vgg import optimize_for_cpu
 from rlcap.runtime.devices import compute_dtype
 from rlcap.runtime.errors import UserError
-
-GRID_SIDE = 6
 
 _DINOV2_SIZE = 224  # its own 518 px would cost seven times as much
 
@@ -60,8 +57,7 @@ class TimmEncoder:
             maps = patches.mT.unflatten(2, (side, side))
         elif getattr(self.network, "output_fmt", "NCHW") == "NHWC":
             maps = maps.permute(0, 3, 1, 2)
-        grids = F.adaptive_avg_pool2d(maps.float(), GRID_SIDE).flatten(2).mT  # [B, N, C]
-        return as_float16(Features(vectors, grids), self.name)
+        return as_float16(Features(vectors, pool_grid(maps)), self.name)
 
 
 def _pretrained(name: str) -> Any:

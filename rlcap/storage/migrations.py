@@ -22,6 +22,11 @@ _RUN_SETTINGS_IN_2: Fields = {
     "generator.keep_spelling": False,
     "validation.unseen_only": False,
 }
+_RUN_SETTINGS_IN_3: Fields = {
+    "policy.temperature": 1,
+    "reward.match": 0,
+    "validation.untrained": False,
+}
 
 
 def upgrade_run(manifest: Fields) -> Fields:
@@ -32,6 +37,8 @@ def upgrade_run(manifest: Fields) -> Fields:
         manifest = _RUN_SETTINGS_IN_1 | manifest
     if manifest["format_version"] <= 2:
         manifest = _RUN_SETTINGS_IN_2 | manifest
+    if manifest["format_version"] <= 3:
+        manifest = _RUN_SETTINGS_IN_3 | manifest
     return manifest
 
 
@@ -56,6 +63,11 @@ def upgrade_dataset_table(table: pa.RecordBatch) -> pa.RecordBatch:
     if "signature" in table.column_names:
         return table
     return table.append_column("signature", pa.nulls(len(table), pa.binary()))
+
+
+def upgrade_dataset_metadata(about: Fields) -> Fields:
+    """Versions 1 and 2 have no image-text model. `prepare` decides on one when it runs again."""
+    return {"image_text_model": None} | about
 
 
 def upgrade_checkpoint(state: Fields) -> Fields:

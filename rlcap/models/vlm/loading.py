@@ -17,16 +17,17 @@ from rlcap.models.vlm.files import base_folder, weight_bytes
 from rlcap.runtime.errors import UserError
 
 _LOCAL_ONLY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+_ADVICE = "rlcap takes SmolVLM, LLaVA and Qwen-VL models that need no code of their own."
 _MIN_SHARED_BYTES = 100_000_000  # a smaller model is not worth a converted copy on disk
 
 
 def load_config(base: BaseModelId) -> Any:
-    with _explained(base):
+    with explained(base):
         return transformers.AutoConfig.from_pretrained(base_folder(base), **_LOCAL_ONLY)
 
 
 def load_processor(base: BaseModelId) -> Any:
-    with _explained(base):
+    with explained(base):
         return transformers.AutoProcessor.from_pretrained(base_folder(base), **_LOCAL_ONLY)
 
 
@@ -37,15 +38,14 @@ def load_model(base: BaseModelId, dtype: torch.dtype, shared: bool = False) -> A
     copy. With `shared`, weights in another format are first converted into the user's cache.
     """
     folder = base_folder(base)
-    with _explained(base):
+    with explained(base):
         if shared and load_config(base).dtype != dtype and weight_bytes(base) > _MIN_SHARED_BYTES:
             folder = _converted(folder, base.checksum, dtype)
-        return _from_folder(folder, dtype)
+        return from_folder(transformers.AutoModelForImageTextToText, folder, dtype)
 
 
-def _from_folder(folder: Path, dtype: torch.dtype) -> Any:
-    models: Any = transformers.AutoModelForImageTextToText
-    model, report = models.from_pretrained(
+def from_folder(model_class: Any, folder: Path, dtype: torch.dtype) -> Any:
+    model, report = model_class.from_pretrained(
         folder,
         dtype=dtype,
         use_safetensors=True,
@@ -64,26 +64,29 @@ def _converted(source: Path, checksum: str, dtype: torch.dtype) -> Path:
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-            _from_folder(source, dtype).save_pretrained(partial)
+            model = from_folder(transformers.AutoModelForImageTextToText, source, dtype)
+            model.save_pretrained(partial)
             partial.rename(folder)
     return folder
 
 
 @contextmanager
-def _explained(base: BaseModelId) -> Iterator[None]:
-    """Hides transformers' progress bars, and turns its errors into one for the user."""
+def explained(
+    base: BaseModelId, kind: str = "a vision-language model", advice: str = _ADVICE
+) -> Iterator[None]:
+    """Hides transformers' progress bars and warnings, and turns its errors into a `UserError`."""
     had_bars = transformers.logging.is_progress_bar_enabled()
+    verbosity = transformers.logging.get_verbosity()
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     try:
         yield
     except UserError:
         raise
     except (OSError, ValueError, KeyError, TypeError, ImportError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0][:300]
-        raise UserError(
-            f"{base.name} cannot be loaded as a vision-language model ({reason}). rlcap takes "
-            "SmolVLM, LLaVA and Qwen-VL models that need no code of their own."
-        ) from error
+        raise UserError(f"{base.name} cannot be loaded as {kind} ({reason}). {advice}") from error
     finally:
+        transformers.logging.set_verbosity(verbosity)
         if had_bars:
             transformers.logging.enable_progress_bar()

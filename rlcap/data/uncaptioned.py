@@ -1,0 +1,34 @@
+"""Photos without captions, on which G practises in adversarial rounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlcap.data.near_copies import SIGNATURE_BYTES, find_copies
+from rlcap.data.photo_listing import list_photos
+from rlcap.data.records import CaptionedPhoto
+from rlcap.data.store import UNCAPTIONED
+from rlcap.runtime.errors import UserError
+
+
+def list_uncaptioned(path: str) -> list[CaptionedPhoto]:
+    """The photos in a folder, a tar file or a Parquet file."""
+    photos, _ = list_photos([path])
+    if not photos:
+        raise UserError(f"There are no photos in {path}. Check --uncaptioned.")
+    return [CaptionedPhoto(photo, [], UNCAPTIONED, str(photo)) for photo in photos]
+
+
+def without_copies(
+    photos: Sequence[CaptionedPhoto], captioned: Sequence[CaptionedPhoto]
+) -> list[CaptionedPhoto]:
+    """One of each file in `photos`, unless it is in `captioned` or is a copy of a photo there."""
+    digests = {photo.digest for photo in captioned}
+    distinct = list({p.digest: p for p in reversed(photos) if p.digest not in digests}.values())
+    copies = find_copies(_signatures(distinct), _signatures(captioned))
+    return [photo for photo, is_copy in zip(distinct, copies, strict=True) if not is_copy]
+
+
+def _signatures(photos: Sequence[CaptionedPhoto]) -> np.ndarray:
+    content = b"".join(photo.signature for photo in photos)
+    return np.frombuffer(content, np.uint8).reshape(-1, SIGNATURE_BYTES)
