@@ -2,7 +2,7 @@
 
 import click
 
-from rlcap.cli import caption, evaluate, prepare, report, score, train
+from rlcap.cli import caption, evaluate, prepare, report, score, serve, train
 from rlcap.cli.command import Group
 
 
@@ -20,6 +20,7 @@ for command in (
     caption.caption,
     evaluate.evaluate,
     score.score,
+    serve.serve,
     report.report,
     report.dashboard,
 ):
