@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ _MODULES = {
     "search": "search",
     "traffic": "traffic",
     "memory": "memory",
+    "serve": "serving",
+    "soak": "serving",
 }
 _WITH_SIZES = list(_MODULES)[:6]
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -34,10 +37,18 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     help="The folder of real photos and captions. Without it, they are made up.",
 )
 @click.option("--prepared", type=_FOLDER, help="A dataset to use in place of Flickr8k.")
+@click.option("--model", help="For serve and soak: the model.  [default: a briefly trained LSTM]")
+@click.option("--photos", type=_FOLDER, help="For serve and soak: the photos to send.")
+@click.option("--requests", type=click.IntRange(16), help="For serve and soak: how many to send.")
 @click.option("--sizes", is_flag=True, help="Also time other vocabularies, batches and float32.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 def main(
-    names: tuple[str, ...], data: Path | None, prepared: Path | None, sizes: bool, as_json: bool
+    names: tuple[str, ...],
+    data: Path | None,
+    prepared: Path | None,
+    sizes: bool,
+    as_json: bool,
+    **workload: Any,
 ) -> None:
     """Run some benchmarks, or all of them. A ratio above 1 is in rlcap's favour."""
     from benchmarks.bench import SIZES, Bench, Size
@@ -47,6 +58,8 @@ def main(
     bench, results = Bench(data, prepared), dict[str, Any]()
     for name in names or _MODULES:
         benchmark = getattr(import_module(f"benchmarks.{_MODULES[name]}"), name)
+        if _MODULES[name] == "serving":
+            benchmark = partial(benchmark, **workload)
         results[name] = benchmark(bench, Size(whole=True))
         _show(name, results[name], as_json)
         for label, size in SIZES.items() if sizes and name in _WITH_SIZES else ():
