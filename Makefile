@@ -1,21 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test gpu lint wheel install
+.PHONY: run test gpu lint wheel install dev
 
 run: install
 	$(BIN)/python -m rlcap.tune
 
 # Two workers, in the order that tests/conftest.py sets. Waiting threads yield their core.
-test: install
+test: dev
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-gpu: install
+gpu: dev
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
 	$(BIN)/pytest tests/runtime tests/generators tests/models tests/training tests/distributed
 	$(BIN)/python -m benchmarks rollouts pretrain policy_step beam encode ray traffic --sizes
 
-lint: install
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PYTHONPATH=envs $(BIN)/lint-imports --no-cache
@@ -23,11 +23,21 @@ lint: install
 
 wheel: install
 	rm -f dist/rlcap-*.whl
-	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
+# What running needs.
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+# That, and the tools for tests and linting.
+dev: .venv/installed-dev
+
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch .venv/installed $@
