@@ -108,7 +108,9 @@ def policy_step(bench: Bench, size: Size) -> Figures:
         rewards = sampled.rewards()
         reward_seconds.append(time.perf_counter() - started)
         weights = advantages("leave_one_out", sampled, rewards, 0).cpu()
-        trainer.update(features, make_train_batch(None, Samples(captions, weights)), keys)
+        trainer.update(
+            features, make_train_batch(None, Samples(captions, sampled.log_probs.cpu(), weights))
+        )
 
     def baseline(images: Tensor) -> None:
         vectors = bench.features[images].vectors

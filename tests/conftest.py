@@ -121,6 +121,37 @@ def scene_data(scene_photos, build_once):
 
 
 @pytest.fixture(scope="session")
+def uncaptioned_scenes(build_once):
+    """A folder of twelve other scenes."""
+    from rlcap.data.scenes import scenes
+
+    def draw(folder):
+        for scene in scenes()["train"][48:60]:
+            scene.draw().save(folder / f"{scene.name}.png")
+
+    return build_once("uncaptioned scenes", draw)
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(build_once):
+    from tests.tiny_vlms import save_tiny_siglip
+
+    return build_once("tiny siglip", save_tiny_siglip)
+
+
+@pytest.fixture(scope="session")
+def grounded_scene_data(scene_photos, scene_data, uncaptioned_scenes, tiny_siglip, build_once):
+    """`scene_data` with an image-text model, and with uncaptioned photos from row 64 on."""
+
+    def prepare(out):
+        shutil.copytree(scene_data, out, dirs_exist_ok=True)
+        extras = {"uncaptioned": uncaptioned_scenes, "image_text_model": str(tiny_siglip)}
+        rlcap.prepare(scene_photos, out, **extras)
+
+    return build_once("grounded scene data", prepare)
+
+
+@pytest.fixture(scope="session")
 def tiny(scene_data):
     """Makes a config of small networks and a short schedule, with some dotted keys changed."""
     from rlcap.config.files import load_config

@@ -133,3 +133,18 @@ def save_tiny_vlm(folder, family="idefics3", seed=0, **language_model):
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
+
+
+def save_tiny_siglip(folder):
+    """Its text side takes 16 tokens."""
+    tokenizer = _tokenizer()
+    tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="$A <end_of_utterance>",
+        special_tokens=[("<end_of_utterance>", tokenizer.eos_token_id)],
+    )
+    sizes = {key: _VISION[key] for key in _VISION.keys() - {"patch_size", "image_size"}}
+    text = sizes | {"vocab_size": len(tokenizer), "max_position_embeddings": 16}
+    torch.manual_seed(0)
+    config = tf.SiglipConfig(text_config=text, vision_config=dict(_VISION))
+    tf.SiglipModel(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)

@@ -7,22 +7,24 @@ pretraining:
 policy:
   learning_rate: 0.0001
   weight_decay: 0
-  max_lag: 3
+  temperature: 0.7
+reward:
+  match: 1
 decoding:
   method: beam
   length_bonus: 0.3
 validation:
   images: 500
 schedule:
-  generator_pretrain_epochs: 3
-  discriminator_pretrain_epochs: 2
+  generator_pretrain_epochs: 2
+  discriminator_pretrain_epochs: 1
   adversarial_epochs: 2
   generator_epochs: 1
   discriminator_epochs: 0.25
 search:
   trials: 6
   space:
-    schedule.generator_pretrain_epochs: [2, 4]
+    schedule.generator_pretrain_epochs: [1, 3]
     schedule.discriminator_pretrain_epochs: [1, 2]
     schedule.adversarial_epochs: [1, 3]
     schedule.generator_epochs: [0.5, 1]

@@ -42,7 +42,7 @@ class Data(Section):
     source: str | None = None
     """Without `path`, what to prepare into `RUN/data`: any source of `rlcap prepare`."""
     encoder: str | None = None
-    """[The encoder](data.md#encoders) for `source`. With null, `smolvlm`, or `dinov2` for an
+    """[The encoder](data.md#encoders) for `source`. With null, `smolvlm`, or `siglip2` for an
     LSTM."""
     subset: tuple[PositiveInt, PositiveInt] | None = None
     """How many of `source`'s training and validation photos to keep. With null, all."""
@@ -82,7 +82,7 @@ class Generator(Section):
     layers: PositiveInt = 1
     """Layers of the LSTM."""
     dropout: float = Field(default=0.25, ge=0, lt=1)
-    """Share of the LSTM's units dropped in training."""
+    """Share of the LSTM's units dropped in pre-training."""
     attention_heads: NonNegativeInt = 4
     """The LSTM's attention heads over the image's grid. With 0, it sees only the image's vector."""
     keep_spelling: bool = True
@@ -133,6 +133,11 @@ class Policy(Section):
     """[How each token's advantage is estimated](method.md#estimators)."""
     samples: PositiveInt = 5
     """Captions sampled for each image."""
+    temperature: float = Field(default=1, ge=0.1, le=2)
+    """Of those samples, and of D's negatives. Below 1, they are nearer to what decoding writes."""
+    uncaptioned_ratio: NonNegativeFloat = 1
+    """How many of the dataset's [uncaptioned photos](method.md#uncaptioned-photos) join a batch for
+    each captioned one."""
     completions: PositiveInt = 16
     """Completions of each prefix, for the two Monte Carlo estimators."""
     passes: int = Field(default=2, ge=2)
@@ -143,6 +148,8 @@ class Policy(Section):
     """AdamW's weight decay. With null, 0.1, and less in proportion above 200 batches an epoch."""
     likelihood_weight: NonNegativeFloat = 0.05
     """Weight of the likelihood of one human caption for each image, added to the policy's loss."""
+    kl_weight: NonNegativeFloat = 0
+    """Penalty for each nat of a caption's KL divergence from the pre-trained G."""
     max_lag: NonNegativeInt = 7
     """How many updates behind the learner the rollout actors' weights may be. Above 0, sampling,
     G's updates and D's updates all run at once, and rewards come from D's previous turn."""
@@ -156,9 +163,15 @@ class Policy(Section):
 
 class Reward(Section):
     discriminator: NonNegativeFloat = 0.3
-    """Weight of D's probability that a person wrote the caption. With 0, D is not trained."""
+    """Weight of D's reward: its probability that a person wrote the caption, plus the match. With
+    0, D is not trained."""
+    match: NonNegativeFloat = 0
+    """Weight within D's reward of [the image-text model's match](method.md#the-match), which is
+    scaled to vary as much as CIDEr-D does. A dataset without that model has no match."""
     cider: NonNegativeFloat = 0.7
     """Weight of CIDEr-D against the image's human captions."""
+    pseudo_references: int = Field(default=8, ge=1, le=100)
+    """How many samples of the pre-trained G stand in for an uncaptioned photo's captions."""
     function: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
     """[Your own reward](method.md#your-own-reward), as `module:name`."""
     function_weight: NonNegativeFloat = 1
@@ -187,6 +200,11 @@ class Decoding(Section):
     """How the saved model writes captions unless told otherwise."""
     length_bonus: float = Field(default=0.6, ge=-10, le=10)
     """Added to a caption's log-probability for each word, in validation and in the saved model."""
+    ban: list[str] = []
+    """Phrases that no caption may contain: a [house rule](decoding.md#house-rules), which is saved
+    with the model. Adversarial rounds penalise a sample that breaks one."""
+    max_characters: PositiveInt | None = None
+    """A house rule too: the most characters in a caption."""
 
 
 class Resources(Section):

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.tune import PlacementGroupFactory
 
@@ -14,12 +15,14 @@ from rlcap.distributed.failures import translated_errors
 from rlcap.distributed.learner import LearnerGroup
 from rlcap.distributed.step_log import StepLog
 from rlcap.distributed.steps import TrainingSteps
-from rlcap.distributed.validation import validate_discriminator, validate_generator
+from rlcap.distributed.validation import Validator
 from rlcap.distributed.worker_group import WorkerGroup
+from rlcap.generators.saved import SavedModel
 from rlcap.models.weights import as_safetensors
 from rlcap.training.checkpoint_manager import CheckpointManager
 from rlcap.training.context import RunContext
 from rlcap.training.generator_trainer import GeneratorTrainer
+from rlcap.training.results import Assessment
 from rlcap.training.schedule import Stage
 from rlcap.training.stage_cache import StageCache
 
@@ -32,6 +35,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     learners: LearnerGroup
     trainer: GeneratorTrainer
     steps: TrainingSteps
+    validator: Validator
     step_log: StepLog
     learner_group: Any
     reported_epochs: int
@@ -52,33 +56,53 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
             checkpoints.save(state)
         self.reported_epochs = min(self.reported_epochs + 1, total)
         if done := self.reported_epochs == total:
-            checkpoints.export()
+            self._add_objective()
+            checkpoints.export(self._assess)
         return {**checkpoints.result_after(self.reported_epochs), "done": done}
 
     def training_step(self) -> None:
         """RLlib's `step` calls this."""
-        best = self.checkpoints.best_weights() if self.checkpoints.history else {}
-        self.steps.run_epoch(*self._next_epoch(), best)
+        self.steps.run_epoch(*self._next_epoch(), self.checkpoints.pretrained_weights)
 
     def _next_epoch(self) -> tuple[Stage, int]:
         return self.context.schedule.epochs[len(self.checkpoints.history)]
 
     def _train_and_validate(self, stage: Stage, epoch: int) -> None:
-        started, data, generator, discriminator = time.monotonic(), self.context.data, None, None
+        started, generator, discriminator = time.monotonic(), None, None
         # Of RLlib's 350 metrics, rlcap's have a slash. They are NaN if this epoch logged none.
         metrics = {k: float(v) for k, v in super().step().items() if "/" in k and math.isfinite(v)}
         record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **metrics}
         if self.context.schedule.has_discriminator(stage):
-            record |= validate_discriminator(self.workers, self.context)
+            record |= self.validator.discriminator_accuracies()
             discriminator = self.workers.call_discriminator("export")
         captions: list[str] = []
         if stage != Stage.PRETRAIN_D:
             ema = self.trainer.ema
             generator = as_safetensors(ema, self.trainer.generator.constants())
-            captions, scores = validate_generator(self.workers, data, self.learners.pack(ema))
-            record |= scores
+            captions = self.validator.caption(self.learners.pack(ema))
+            record |= self.validator.score(captions, stage == Stage.ADVERSARIAL).scores
+        if stage == Stage.ADVERSARIAL:
+            self._add_objective()
+        if self.context.networks.pretrained and not self.checkpoints.history:
+            record["untrained"] = self._untrained_scores()
         record["seconds/epoch"] = time.monotonic() - started
         self.checkpoints.add_epoch(record, captions, generator, discriminator)
+
+    def _untrained_scores(self) -> dict[str, float]:
+        """Adapters of zeros leave the base model as it is."""
+        zeros = {name: torch.zeros_like(each) for name, each in self.trainer.weights.items()}
+        return self.validator.score(self.validator.caption(self.learners.pack(zeros))).scores
+
+    def _add_objective(self) -> None:
+        def score(weights: dict[str, torch.Tensor], captions: list[str]) -> Assessment:
+            captions = captions or self.validator.caption(self.learners.pack(weights))
+            return self.validator.score(captions, with_function=True)
+
+        if self.context.config.reward.function:
+            self.checkpoints.add_objective(score)
+
+    def _assess(self, model: SavedModel, captions: list[str]) -> Assessment:
+        return self.validator.assess(model, self.learners.pack(model.generator_weights()), captions)
 
     # RLlib and Tune call the rest to build, reuse, save and stop the algorithm.
 
@@ -121,6 +145,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
         self._cleanups.callback(self.learners.stop)
         self.trainer, self.step_log = self.learners.trainer, StepLog(self.metrics)
         self.steps = TrainingSteps(self.context, self.learners, self.workers, self.step_log)
+        self.validator = Validator(self.context, self.workers)
         self._cache = StageCache(self.context, config.branch_points)
         self._cleanups.callback(self._cache.release)
         if checkpoint := self.checkpoints.load():

@@ -11,6 +11,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 
 from rlcap.distributed.resources import actor_device
 from rlcap.distributed.weights import WeightSubscriber
+from rlcap.generators.saved import SavedModel
 from rlcap.runtime.devices import configure_process
 from rlcap.training.rollout_worker import RolloutWorker
 
@@ -21,6 +22,8 @@ class RequestState(NamedTuple):
     context: ray.ObjectRef
     generator: ray.ObjectRef
     discriminator: ray.ObjectRef | None
+    reference: ray.ObjectRef | None
+    match_scale: float
     threads: int
 
 
@@ -41,14 +44,29 @@ class RolloutActor(EnvRunner, Checkpointable):
     def caption(self, state: RequestState, images: np.ndarray) -> list[str]:
         return self._worker_for(state).caption(images)
 
+    def caption_as_shipped(
+        self, state: RequestState, model: SavedModel, images: np.ndarray
+    ) -> tuple[list[str], np.ndarray]:
+        return self._worker_for(state).caption_as_shipped(model, images)
+
+    def spreads(self, state: RequestState, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return self._worker_for(state).spreads(images, keys)
+
+    def function(self, state: RequestState, images: np.ndarray, captions: np.ndarray) -> np.ndarray:
+        return self._worker_for(state).function(images, captions.tolist())
+
     def _worker_for(self, state: RequestState) -> RolloutWorker:
         configure_process(state.threads)
         if state.context != self._context:
             self.worker = RolloutWorker(ray.get(state.context), actor_device())
             self._generator = WeightSubscriber(self.worker.generator.trainable().values())
             self._discriminator = WeightSubscriber(self.worker.discriminator.parameters())
+            self._reference = WeightSubscriber(self.worker.reference)
             self._context = state.context
         self._generator.load(state.generator)
+        if state.reference:
+            self._reference.load(state.reference)
+            self.worker.match_scale = state.match_scale
         if state.discriminator:
             self._discriminator.load(state.discriminator)
             self.worker.discriminator_is_trained = self._discriminator.version > 0

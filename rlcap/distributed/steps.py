@@ -1,14 +1,17 @@
 """The paper's six steps. Validation, checkpoints and RLlib's life cycle are in algorithm.py."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, starmap
 
+import numpy as np
 import ray
+import torch
 from torch import Tensor
 
 from rlcap.distributed.learner import LearnerGroup
 from rlcap.distributed.step_log import StepLog
 from rlcap.distributed.worker_group import WorkerGroup
+from rlcap.models.tokens import token_mask
 from rlcap.training.context import RunContext
 from rlcap.training.generator_trainer import read_losses
 from rlcap.training.optimizers import optimizer_settings
@@ -16,6 +19,8 @@ from rlcap.training.prefetch import Arrays, prefetch
 from rlcap.training.schedule import Stage
 
 _NEGATIVES_AT_ONCE = 32  # batches of D
+_SPREAD_IMAGES = 32  # on which the match's scale is measured
+_MIN_SPREADS = 0.05, 0.005  # of CIDEr-D and of the match, for a G whose samples are all alike
 _LOSSES_AT_ONCE = 32  # G's losses are read in groups, so that a GPU rarely waits for the host
 
 
@@ -29,22 +34,26 @@ class TrainingSteps:
         self._batches = {name: context.data.batches(name) for name in ("policy", "discriminator")}
         self._discriminator_update: ray.ObjectRef | None = None
 
-    def run_epoch(self, stage: Stage, epoch: int, pretrained: dict[str, Tensor]) -> None:
-        """`pretrained` holds the best weights so far, which the later stages start from."""
+    def run_epoch(
+        self, stage: Stage, epoch: int, pretrained: Callable[[], dict[str, Tensor]]
+    ) -> None:
+        """`pretrained` gives the best weights of step 1, which the later stages start from."""
         schedule = self._context.schedule
         if stage == Stage.PRETRAIN_G:
             self.pretrain_generator(schedule.pretraining(epoch))  # step 1
         elif stage == Stage.PRETRAIN_D:
-            self._workers.publish_generator(self._learners.pack(pretrained))
+            self._workers.publish_generator(self._learners.pack(pretrained()))
             self.train_discriminator(schedule.pretraining(epoch))  # steps 2 and 3
         elif stage == Stage.ADVERSARIAL:
             if epoch == 0:
                 settings = optimizer_settings(self._context, "policy")
-                self._learners.trainer.restart(pretrained, *settings)
+                self._learners.trainer.restart(pretrained(), *settings)
+            self._publish_reference(pretrained)
             rollouts = self._start_rollouts(schedule.policy_steps(epoch))
             for turn in schedule.turns(epoch):
                 self.train_generator(turn.generator, rollouts)  # step 4
                 self.train_discriminator(turn.discriminator)  # steps 5 and 6
+            self._log.mean("generator/clipped", self._learners.trainer.take_clipped_share())
         self._wait_for_discriminator()
         self._workers.set_concurrent(False)
 
@@ -72,6 +81,20 @@ class TrainingSteps:
         if steps:
             self._workers.publish_discriminator()
 
+    def _publish_reference(self, pretrained: Callable[[], dict[str, Tensor]]) -> None:
+        """The reference model, and the scale that gives its samples' match CIDEr-D's spread."""
+        workers, batches = self._workers, self._batches["policy"]
+        if not workers.reference:
+            workers.publish_generator(weights := self._learners.pack(pretrained()))
+            workers.reference = ray.put(weights)
+            if self._context.uses_match:
+                request = batches.rollout_request(range(max(1, _SPREAD_IMAGES // len(batches[0]))))
+                spreads = np.concatenate(ray.get(workers.call_rollout_actors("spreads", **request)))
+                cider, match = np.maximum(spreads.mean(axis=0), _MIN_SPREADS)
+                workers.match_scale = float(f"{cider / match:.2g}")  # the same on any actors
+        if self._context.uses_match:
+            self._log.mean("reward/match_scale", workers.match_scale)
+
     def _start_rollouts(self, steps: range) -> Iterator[Arrays]:
         """Every round starts from the latest weights of G and D, as a resumed round would."""
         max_lag, batches = self._context.config.policy.max_lag, self._batches["policy"]
@@ -90,6 +113,10 @@ class TrainingSteps:
         with self._log.timer("rollouts"):
             batch = next(rollouts)
         self._log.mean("generator/reward", batch["rewards"].mean())
+        tokens = int(token_mask(torch.tensor(batch["captions"])).sum())
+        self._log.mean("generator/entropy", -batch["log_probs"].sum() / tokens)
+        for kl in batch["kl"][~np.isnan(batch["kl"])]:
+            self._log.mean("generator/kl", kl)
         self._log.max("generator/lag", int(step - batch["generator_version"].min()))
         return batch
 

@@ -1,32 +1,79 @@
-"""Scores G and D on the validation photos after an epoch."""
+"""Scores G and D on the validation photos."""
 
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
 import ray
 
 from rlcap.distributed.weights import PackedWeights
 from rlcap.distributed.worker_group import WorkerGroup
+from rlcap.generators.confidence import fit_confidence
+from rlcap.generators.saved import SavedModel
+from rlcap.metrics.scorer import METRICS, metrics_of
 from rlcap.runtime.rng import make_key
 from rlcap.training.batches import image_keys
 from rlcap.training.context import RunContext
-from rlcap.training.data import RunData
+from rlcap.training.results import Assessment
 
 _LSTM_IMAGES, _VLM_IMAGES = 512, 64  # on which D is validated; G has to caption each of them
+_LSTM_CONFIDENCE_IMAGES, _VLM_CONFIDENCE_IMAGES = 2000, 128
 
 
-def validate_generator(
-    workers: WorkerGroup, data: RunData, weights: PackedWeights
-) -> tuple[list[str], dict[str, float]]:
-    """The captions that `weights` give, and their scores."""
-    workers.publish_generator(weights)
-    parts = ray.get(workers.call_rollout_actors("caption", images=data.validation_rows))
-    captions = [caption for part in parts for caption in part]
-    return captions, {f"val/{name}": v for name, v in data.scorer.score(captions).items()}
+class Validator:
+    def __init__(self, context: RunContext, workers: WorkerGroup) -> None:
+        self._context, self._workers, self._rows = context, workers, context.data.validation_rows
 
+    def caption(self, weights: PackedWeights) -> list[str]:
+        """By beam search."""
+        self._workers.publish_generator(weights)
+        parts = ray.get(self._workers.call_rollout_actors("caption", images=self._rows))
+        return list(chain.from_iterable(parts))
 
-def validate_discriminator(workers: WorkerGroup, context: RunContext) -> dict[str, float]:
-    """D's accuracies against the G that was published last."""
-    count = _VLM_IMAGES if context.networks.pretrained else _LSTM_IMAGES
-    images = context.data.validation_rows[:count]
-    keys = image_keys(make_key("held out"), images)
-    negatives = workers.call_rollout_actors("negatives", images=images, keys=keys)
-    accuracies = workers.call_discriminator("validate", *negatives)
-    return {f"held_out/{name}": value for name, value in accuracies.items()}
+    def score(self, captions: Sequence[str], with_function: bool = False) -> Assessment:
+        """`with_function` adds the user's reward function to the metric, if the run has one."""
+        config, measurement = self._context.config, self._context.data.scorer.measure(captions)
+        scores, metric = measurement.summary(), config.validation.metric
+        per_photo = dict(zip(METRICS, metrics_of(measurement.statistics).T, strict=True))
+        if with_function and config.reward.function:
+            arrays = {"images": self._rows, "captions": np.array(captions, object)}
+            values = np.concatenate(
+                ray.get(self._workers.call_rollout_actors("function", **arrays))
+            )
+            scores["function"], weight = float(values.mean()), config.reward.function_weight
+            scores["objective"] = scores[metric] + weight * scores["function"]
+            per_photo["objective"] = per_photo[metric] + weight * values
+        return Assessment(list(captions), {f"val/{k}": v for k, v in scores.items()}, per_photo)
+
+    def assess(
+        self, model: SavedModel, weights: PackedWeights, beam_captions: list[str]
+    ) -> Assessment:
+        """Scores a model as users will get it, and fits its confidence.
+
+        If it decodes by beam search, only the photos for that fit are captioned again.
+        """
+        is_known = model.decoding.method == "beam" and beam_captions
+        count = (
+            _VLM_CONFIDENCE_IMAGES if self._context.networks.pretrained else _LSTM_CONFIDENCE_IMAGES
+        )
+        rows, dataset = self._rows[:count] if is_known else self._rows, self._context.dataset
+        self._workers.publish_generator(weights)
+        calls = self._workers.call_rollout_actors("caption_as_shipped", ray.put(model), images=rows)
+        captions, signals = zip(*ray.get(calls), strict=True)
+        texts = beam_captions if is_known else list(chain.from_iterable(captions))
+        assessment = self.score(texts, with_function=True)
+        confidence = fit_confidence(
+            np.concatenate(signals),
+            assessment.per_photo["CIDEr"][: len(rows)],
+            dataset.vectors[rows],
+            dataset.vectors[: dataset.training_size],
+        )
+        return assessment._replace(confidence=confidence)
+
+    def discriminator_accuracies(self) -> dict[str, float]:
+        """Against the G that was published last."""
+        images = self._rows[: _VLM_IMAGES if self._context.networks.pretrained else _LSTM_IMAGES]
+        keys = image_keys(make_key("held out"), images)
+        negatives = self._workers.call_rollout_actors("negatives", images=images, keys=keys)
+        accuracies = self._workers.call_discriminator("validate", *negatives)
+        return {f"held_out/{name}": value for name, value in accuracies.items()}

@@ -26,6 +26,9 @@ class WorkerGroup:
         """The actors may have served another run before."""
         self._context = ray.put(context)
         self._started = self.discriminator.start_run.remote(context)
+        self.reference: ray.ObjectRef | None = None
+        """The weights of G as pre-training left it."""
+        self.match_scale = 1.0
         self.set_concurrent(False)
 
     def set_concurrent(self, concurrent: bool) -> None:
@@ -44,14 +47,20 @@ class WorkerGroup:
         self._latest_discriminator = latest = self.discriminator.publish.remote()
         self._reward_weights = previous if self._concurrent and previous else latest
 
-    def call_rollout_actors(self, method: str, **arrays: np.ndarray) -> list[ray.ObjectRef]:
+    def call_rollout_actors(
+        self, method: str, *arguments: Any, **arrays: np.ndarray
+    ) -> list[ray.ObjectRef]:
         """Each array has one row for each image. The rows are divided among the actors."""
         count, threads = len(arrays["images"]), self.plan.rollouts.threads
         discriminator = self._reward_weights if method == "sample" else None
-        state = RequestState(self._context, self._generator, discriminator, threads)
+        state = RequestState(
+            self._context, self._generator, discriminator, self.reference, self.match_scale, threads
+        )
         shards = np.array_split(np.arange(count), min(count, len(self.rollout_actors)))
         return [
-            getattr(actor, method).remote(state, **{k: v[rows] for k, v in arrays.items()})
+            getattr(actor, method).remote(
+                state, *arguments, **{k: v[rows] for k, v in arrays.items()}
+            )
             for actor, rows in zip(self.rollout_actors, shards, strict=False)
         ]
 

@@ -45,7 +45,7 @@ class LogProbs(NamedTuple):
     likelihood: Tensor
     """Under the whole vocabulary. Human captions are trained on this."""
     policy: Tensor
-    """Under the distribution that is sampled, which excludes the tokens that G may not write."""
+    """Under the distribution that is sampled: at the temperature, without the banned tokens."""
 
 
 class Generator(nn.Module, ABC):
@@ -75,7 +75,11 @@ class Generator(nn.Module, ABC):
 
     @abstractmethod
     def log_probs(
-        self, features: Features, captions: Tensor, keys: Tensor | None = None
+        self,
+        features: Features,
+        captions: Tensor,
+        keys: Tensor | None = None,
+        temperature: float = 1,
     ) -> LogProbs:
         """Teacher forcing on each image's captions [B, K, T]. `keys` [B] seed any dropout."""
 

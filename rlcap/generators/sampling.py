@@ -33,10 +33,12 @@ def generate(
     prefixes: Tensor | None = None,
     processor: LogitsProcessor | None = None,
     max_length: int | None = None,
+    probs: Tensor | None = None,
 ) -> CaptionEpisodes:
     """Samples K episodes for each prefilled image. `keys` [B, K] seed them.
 
     An episode is forced to follow its row of `prefixes` [B * K, T] wherever that is not `FREE`.
+    Without prefixes, `probs` [B * K, T] is filled with the probability of each sampled token.
 
     Unless shapes are fixed, episodes with the same image and tokens so far share one row of G's
     batch, and an episode leaves the batch when it ends.
@@ -54,11 +56,13 @@ def generate(
             logits = processor(logits, written)
         uniforms = uniforms if fixed else uniforms.index_select(0, running)
         if prefixes is None:
-            actions = sample_tokens(logits, rows, uniforms)
+            actions, action_probs = sample_tokens(logits, rows, uniforms)
+            if probs is not None:
+                probs[running, position] = action_probs
         else:
             actions = prefixes[running, position]
             free = slice(None) if fixed else (actions == FREE).nonzero()[:, 0]
-            sampled = sample_tokens(logits, rows[free], uniforms[free])
+            sampled, _ = sample_tokens(logits, rows[free], uniforms[free])
             actions[free] = sampled.where(actions[free] == FREE, actions[free])
         ended = episodes.step(running, actions)
 

@@ -27,14 +27,17 @@ def uniform_pairs(keys: Tensor) -> Tensor:
     return ((torch.stack([keys >> 24, keys], dim=-1) & 0xFFFFFF) + 1) / 2**24
 
 
-def sample_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor) -> Tensor:
-    """For each r, a token from the softmax of `logits[rows[r]]`, chosen by `uniforms[r]`."""
+def sample_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+    """For each r, a token from the softmax of `logits[rows[r]]`, and its probability.
+
+    `uniforms[r]` chooses it.
+    """
     probs = logits.softmax(dim=1).view(-1, BLOCK)
     totals = probs.sum(dim=1).view(len(logits), -1).cumsum(dim=1, dtype=torch.float32)
     blocks = _inverse_cdf(totals.index_select(0, rows), uniforms[:, :1])
     in_block = probs.index_select(0, blocks.add(rows, alpha=totals.shape[1]))
     offsets = _inverse_cdf(in_block.cumsum(dim=1, dtype=torch.float32), uniforms[:, 1:])
-    return offsets.add(blocks, alpha=BLOCK)
+    return offsets.add(blocks, alpha=BLOCK), in_block.gather(1, offsets[:, None])[:, 0].float()
 
 
 def top_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -50,6 +53,15 @@ def top_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def gather_log_probs(logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
     """`logits.log_softmax(1)[rows, tokens]` in float32. It overwrites `logits`."""
     return _GatherLogProbs.apply(logits, rows.flatten(), tokens.flatten()).view(tokens.shape)
+
+
+def gather_at_two_temperatures(
+    logits: Tensor, rows: Tensor, tokens: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """`gather_log_probs` at a temperature of 1, and at `temperature`."""
+    scaled = None if temperature == 1 else gather_log_probs(logits / temperature, rows, tokens)
+    plain = gather_log_probs(logits, rows, tokens)
+    return plain, plain if scaled is None else scaled
 
 
 class _GatherLogProbs(torch.autograd.Function):

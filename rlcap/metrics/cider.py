@@ -1,29 +1,35 @@
 """CIDEr-D (Vedantam et al. 2015) as a metric, which pycocoevalcap calls CIDEr, and as a reward."""
 
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 
 from rlcap.data.vocabulary import END
 from rlcap.metrics.ngrams import ORDERS, Counts, NgramIndex, Overlap
-from rlcap.metrics.ragged import Ragged
+from rlcap.metrics.ragged import Ragged, lengths_of, offsets_of, ranges
 
 _SIGMA = 6.0  # of the Gaussian penalty on a difference in length
 _SCALE = 10.0
+_IDF_IMAGES = 1000
 
 
 class Cider:
     """Scores candidates with the document frequencies of the index's references.
 
-    Without `idf`, every n-gram weighs the same.
+    Without `idf`, every n-gram weighs the same. With `idf_images`, only so many of the first images
+    are counted for it.
     """
 
-    def __init__(self, index: NgramIndex, idf: bool = True) -> None:
-        self._index = index
+    def __init__(self, index: NgramIndex, idf: bool = True, idf_images: int | None = None) -> None:
+        self._index, images = index, idf_images or len(index.sizes)
         self._squared_idfs = []
         self._inverse_norms = []
         for postings in index.postings:
             weights = np.ones(postings.distinct)
             if idf:
-                weights = np.log(len(index.sizes) / np.maximum(postings.document_frequencies(), 1))
+                weights = np.log(images / np.maximum(postings.document_frequencies(images), 1))
             self._squared_idfs.append(weights**2)
             self._inverse_norms.append(
                 _inverse_norms(postings.counts(), self._squared_idfs[-1], len(index.lengths))
@@ -66,12 +72,42 @@ class CiderReward:
     """
 
     def __init__(
-        self, tokens: np.ndarray, caption_offsets: np.ndarray, image_offsets: np.ndarray
+        self,
+        tokens: np.ndarray,
+        caption_offsets: np.ndarray,
+        image_offsets: np.ndarray,
+        idf_images: int | None = None,
     ) -> None:
+        self._corpus = tokens, caption_offsets, image_offsets
         ended = np.insert(tokens.astype(np.int32), caption_offsets[1:].astype(np.int64), END)
         references = Ragged.from_lengths(ended, np.diff(caption_offsets) + 1)
         self._index = NgramIndex(references, image_offsets.astype(np.int64))
-        self._cider = Cider(self._index)
+        self._cider = Cider(self._index, idf_images=idf_images)
+
+    def for_references(self, references: Sequence[np.ndarray]) -> tuple["CiderReward", int]:
+        """A reward for further images, and the number that it gives the first of them.
+
+        Each has references [K, T] that are padded like captions. They do not count in the idf,
+        which comes from an even sample of this reward's images, so that building it is quick.
+        """
+        tokens, lengths, sizes = self._idf_sample
+        rows = np.concatenate(references)
+        is_word = np.cumsum(rows == END, axis=1) == 0
+        caption_offsets = offsets_of(np.concatenate([lengths, is_word.sum(axis=1)]))
+        image_offsets = offsets_of(np.concatenate([sizes, lengths_of(references)]))
+        tokens = np.concatenate([tokens, rows[is_word]])
+        return CiderReward(tokens, caption_offsets, image_offsets, len(sizes)), len(sizes)
+
+    @cached_property
+    def _idf_sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some images' tokens end to end, their captions' lengths, and their caption counts."""
+        tokens, caption_offsets, image_offsets = self._corpus
+        count = len(image_offsets) - 1
+        images = np.arange(0, count, math.ceil(count / _IDF_IMAGES))
+        sizes = np.diff(image_offsets)[images]
+        captions = ranges(image_offsets[images], sizes)
+        lengths = np.diff(caption_offsets)[captions]
+        return tokens[ranges(caption_offsets[captions], lengths)], lengths, sizes
 
     def __call__(self, images: np.ndarray, captions: np.ndarray) -> np.ndarray:
         """[R] rewards of captions [R, T] for images [R]. A row ends with its first end token."""

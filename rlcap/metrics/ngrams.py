@@ -69,9 +69,9 @@ class Postings:
         images, grams = np.divmod(pairs, self.distinct)
         return Counts(self._image_offsets[images] + slots, grams, self._counts)
 
-    def document_frequencies(self) -> np.ndarray:
-        """For each n-gram, the number of images that have it in a reference."""
-        pairs = self._keys // self._slots
+    def document_frequencies(self, images: int) -> np.ndarray:
+        """For each n-gram, how many of the first `images` have it in a reference."""
+        pairs = self._keys[: self._starts[images]] // self._slots
         unique_pairs = pairs[np.diff(pairs, prepend=-1) > 0]
         return np.bincount(unique_pairs % self.distinct, minlength=self.distinct)
 

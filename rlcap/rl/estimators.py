@@ -41,3 +41,12 @@ ESTIMATORS: dict[str, Callable[[Rollouts, Tensor, int], Tensor]] = {
 def advantages(name: str, rollouts: Rollouts, rewards: Tensor, completions: int) -> Tensor:
     """The named estimator's advantages, with zero after a caption's end."""
     return token_mask(rollouts.captions) * ESTIMATORS[name](rollouts, rewards, completions)
+
+
+def kl_advantages(log_ratios: Tensor) -> Tensor:
+    """Advantages whose policy gradient lowers a caption's KL divergence from a reference model.
+
+    `log_ratios` [B, K, T] are the tokens' log-probabilities less the reference's, and zero after a
+    caption's end. A token answers for its own ratio and for those that follow it.
+    """
+    return -log_ratios.flip(2).cumsum(dim=2).flip(2)

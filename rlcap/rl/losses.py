@@ -15,6 +15,7 @@ _CLIP_RANGE = 0.2  # PPO's epsilon
 
 class Samples(NamedTuple):
     captions: Tensor  # [B, K, T]
+    log_probs: Tensor  # [B, K, T] under the weights that sampled them
     advantages: Tensor  # [B, K, T]
 
 
@@ -23,6 +24,7 @@ class TrainBatch(NamedTuple):
 
     captions: Tensor
     nll_weights: Tensor
+    old_log_probs: Tensor
     advantages: Tensor
 
 
@@ -37,27 +39,27 @@ def make_train_batch(
     parts = []
     if human:
         mask = token_mask(human.captions) & human.mask[..., None]
-        parts.append((human.captions, nll_weight * mask / mask.sum(), torch.zeros(mask.shape)))
+        zeros = torch.zeros(mask.shape)
+        parts.append((human.captions, nll_weight * mask / mask.sum(), zeros, zeros))
     if samples:
         mask = token_mask(samples.captions)
-        parts.append((samples.captions, torch.zeros(mask.shape), samples.advantages / mask.sum()))
+        weights = samples.advantages / mask.sum()
+        parts.append((samples.captions, torch.zeros(mask.shape), samples.log_probs, weights))
     return TrainBatch(*(torch.cat(tensors, dim=1) for tensors in zip(*parts, strict=True)))
 
 
-def generator_loss(
-    batch: TrainBatch, log_probs: LogProbs, old_log_probs: Tensor | None = None
-) -> Tensor:
-    """The NLL plus the REINFORCE loss.
+def generator_loss(batch: TrainBatch, log_probs: LogProbs) -> tuple[Tensor, Tensor]:
+    """The NLL plus PPO's clipped policy loss, and the mask [B, K, T] of the clipped tokens.
 
-    With `old_log_probs`, from the first pass over the same samples, the second term is PPO's
-    clipped objective.
+    Each token's importance ratio corrects for the updates since it was sampled. With none, the
+    ratio is 1 and the gradient is REINFORCE's.
     """
-    objective = batch.advantages * log_probs.policy
-    if old_log_probs is not None:
-        ratios = (log_probs.policy - old_log_probs).exp()
-        clipped = ratios.clamp(1 - _CLIP_RANGE, 1 + _CLIP_RANGE)
-        objective = torch.minimum(batch.advantages * ratios, batch.advantages * clipped)
-    return -(batch.nll_weights * log_probs.likelihood + objective).sum()
+    ratios = (log_probs.policy - batch.old_log_probs).exp()
+    plain = batch.advantages * ratios
+    clipped = batch.advantages * ratios.clamp(1 - _CLIP_RANGE, 1 + _CLIP_RANGE)
+    is_clipped = clipped < plain
+    objective = clipped.where(is_clipped, plain)
+    return -(batch.nll_weights * log_probs.likelihood + objective).sum(), is_clipped
 
 
 class DiscriminatorLogits(NamedTuple):

@@ -1,6 +1,6 @@
 """The terms of the environment's reward, and their weighted sum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 
@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlcap.generators.interface import Tokenizer
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
 from rlcap.runtime.devices import rows_at_once
 from rlcap_envs import Reward
+
+TextEncoder = Callable[[Sequence[str]], Tensor]
+"""An image-text model's embeddings [R, D] of some texts."""
 
 _MIN_ROWS_FOR_GPU_SORT = 2000
 
@@ -29,6 +33,15 @@ def discriminator_reward(discriminator: Discriminator, vectors: Tensor) -> Rewar
             all_pairs = discriminator(captions[rows], vectors[distinct])
             logits[rows] = all_pairs.gather(1, inverse[:, None])[:, 0]
         return logits.sigmoid()
+
+    return reward
+
+
+def match_reward(encode: TextEncoder, tokenizer: Tokenizer, embeddings: Tensor) -> Reward:
+    """The cosine of a caption with its image. It takes G's ids, and unit `embeddings` [B, D]."""
+
+    def reward(images: Tensor, captions: Tensor) -> Tensor:
+        return (encode(tokenizer.decode(captions.tolist())) * embeddings[images]).sum(dim=1)
 
     return reward
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rlcap.generators.interface import Generator, Step
-from rlcap.generators.sampling import FREE, generate, greedy
+from rlcap.generators.sampling import FREE, LogitsProcessor, generate, greedy
 from rlcap.models.features import Features
 from rlcap.models.tokens import token_mask
 from rlcap.runtime.cuda_graphs import CudaGraphed
@@ -17,35 +17,47 @@ _COMPLETIONS_PER_ROW = 4  # on a CPU, about this many completions share each row
 class RolloutSampler:
     """Samples from a frozen G, whose weights may be replaced in place between calls."""
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: Generator, temperature: float = 1) -> None:
         self.generator = generator
+        self._processor = None if temperature == 1 else lambda logits, _: logits.div_(temperature)
         self._sample = CudaGraphed(self._prefill_and_generate, generator.supports_cuda_graphs)
 
     def roll_out(
         self, features: Features, reward: Reward, keys: Tensor, samples: int
     ) -> "Rollouts":
         """`samples` captions for each image, seeded by `keys` [B]. Valid until the next call."""
-        prefilled, episodes, keys = self._sample(*features, keys[:, None].expand(-1, samples))
+        prefilled, episodes, keys, log_probs = self._sample(
+            *features, keys[:, None].expand(-1, samples)
+        )
         episodes.reward = reward
-        return Rollouts(self.generator, prefilled, episodes, keys)
+        return Rollouts(self.generator, self._processor, prefilled, episodes, keys, log_probs)
 
     def _prefill_and_generate(
         self, vectors: Tensor, grids: Tensor, keys: Tensor
-    ) -> tuple[Step, CaptionEpisodes, Tensor]:
+    ) -> tuple[Step, CaptionEpisodes, Tensor, Tensor]:
         keys = fold_in(keys, torch.arange(keys.shape[1], device=keys.device))
         prefilled = self.generator.prefill(Features(vectors, grids))
-        return prefilled, generate(self.generator, prefilled, keys), keys
+        probs = torch.ones(keys.numel(), self.generator.max_length, device=keys.device)
+        episodes = generate(self.generator, prefilled, keys, processor=self._processor, probs=probs)
+        return prefilled, episodes, keys, probs.log().where(token_mask(episodes.tokens), 0)
 
 
 class Rollouts:
     """Sampled captions, and what the advantage estimators ask about them."""
 
     def __init__(
-        self, generator: Generator, prefilled: Step, episodes: CaptionEpisodes, keys: Tensor
+        self,
+        generator: Generator,
+        processor: LogitsProcessor | None,
+        prefilled: Step,
+        episodes: CaptionEpisodes,
+        keys: Tensor,
+        log_probs: Tensor,
     ) -> None:
         self._generator, self._prefilled, self._keys = generator, prefilled, keys
-        self._episodes = episodes
+        self._episodes, self._processor = episodes, processor
         self.captions = episodes.tokens.unflatten(0, keys.shape)  # [B, K, T]
+        self.log_probs = log_probs.view_as(self.captions)  # zero after a caption's end
 
     def rewards(self) -> Tensor:
         """Each caption's reward [B, K]."""
@@ -78,6 +90,7 @@ class Rollouts:
                 fold_in(self._keys.flatten()[rows, None], numbers),
                 self._episodes.reward,
                 captions[rows, None].where(forced, FREE).flatten(0, 1),
+                self._processor,
             )
             episodes.images = images[rows][episodes.images]
             values.append(episodes.rewards().view(len(rows), -1, completions).mean(dim=2))

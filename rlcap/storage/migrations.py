@@ -25,7 +25,6 @@ _RUN_SETTINGS_IN_2: Fields = {
 _RUN_SETTINGS_IN_3: Fields = {
     "policy.temperature": 1,
     "reward.match": 0,
-    "validation.untrained": False,
 }
 
 

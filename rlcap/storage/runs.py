@@ -9,6 +9,8 @@ from rlcap.storage.validation import damaged
 HISTORY = "history.json"
 CAPTIONS = "captions.json"
 """The best model's captions for the validation photos."""
+SCORES = "scores.json"
+"""Each validation photo's value of the metric that chose that model."""
 RESULT = "result.json"
 """Written last, so it marks a run or a trial as finished."""
 EVENTS = "events"

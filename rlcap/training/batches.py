@@ -39,6 +39,20 @@ class Batches:
         }
 
 
+class MixedBatches(Batches):
+    """Each batch of captioned images is followed by `count` of the dataset rows `uncaptioned`."""
+
+    def __init__(
+        self, images: int, batch_size: int, uncaptioned: np.ndarray, count: int, *names: object
+    ) -> None:
+        super().__init__(images, batch_size, *names)
+        self._rows = uncaptioned
+        self._uncaptioned = Batches(len(uncaptioned), count, *names, "uncaptioned")
+
+    def __getitem__(self, step: int) -> np.ndarray:
+        return np.concatenate([super().__getitem__(step), self._rows[self._uncaptioned[step]]])
+
+
 def image_keys(key: int, images: np.ndarray) -> np.ndarray:
     """An RNG key for each image, so that its samples do not depend on which actor gets it."""
     return fold_in(key, torch.tensor(images)).numpy()

@@ -6,6 +6,8 @@ from typing import Any, Self
 from rlcap.config.settings import Config
 from rlcap.data.store import Dataset
 from rlcap.generators.options import DecodingOptions
+from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.vlm.files import base_folder
 from rlcap.runtime.errors import UserError
 from rlcap.training.corpora import Corpora
 from rlcap.training.data import RunData
@@ -55,6 +57,13 @@ class RunContext:
     def corpora(self) -> Corpora:
         return Corpora(self.data, self.networks)
 
+    @property
+    def uses_match(self) -> bool:
+        """Whether D's reward includes the match of the dataset's image-text model."""
+        reward, rounds = self.config.reward, self.config.schedule.adversarial_epochs
+        wanted = bool(rounds and reward.discriminator and reward.match)
+        return wanted and self.dataset.embeddings is not None
+
     def checked(self) -> Self:
         """Raises a `UserError` now if the settings do not suit the dataset or `start_from`."""
         smallest = self.dataset.training_size // self.data.batches_per_pass
@@ -64,6 +73,8 @@ class RunContext:
                 "Lower resources.learners, or raise batch_size."
             )
         self.networks.check()
+        if self.uses_match:
+            base_folder(BaseModelId.parse(str(self.dataset.image_text_model)))
         _ = self.data.validation_rows
         return self
 

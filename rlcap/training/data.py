@@ -1,9 +1,11 @@
 """A run's view of its dataset: the training batches and the validation photos."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from rlcap.config.settings import Config
 from rlcap.data.store import Dataset
@@ -11,9 +13,10 @@ from rlcap.data.training_record import TrainingRecord, file_hashes
 from rlcap.metrics.scorer import Scorer
 from rlcap.models.features import StoredFeatures
 from rlcap.runtime.errors import UserError
-from rlcap.training.batches import Batches
+from rlcap.training.batches import Batches, MixedBatches
 
 _EXAMPLES = 12
+_NEIGHBOURS_AT_ONCE = 4096
 _LSTM_MIN_BATCHES, _VLM_MIN_BATCHES = 40, 75  # in an epoch, by default
 
 
@@ -29,7 +32,16 @@ class RunData:
 
     def batches(self, stage: str) -> Batches:
         """Each of `likelihood`, `policy` and `discriminator` has its own order."""
-        return Batches(self.dataset.training_size, self.batch_size, self._config.seed, stage)
+        sizes, names = (self.dataset.training_size, self.batch_size), (self._config.seed, stage)
+        if stage == "policy" and (count := self.uncaptioned_per_batch):
+            return MixedBatches(*sizes, self.dataset.uncaptioned_rows, count, *names)
+        return Batches(*sizes, *names)
+
+    @property
+    def uncaptioned_per_batch(self) -> int:
+        """No more than it takes to visit each of them once in a pass over the captioned images."""
+        wanted = math.ceil(self._config.policy.uncaptioned_ratio * self.batch_size)
+        return min(wanted, math.ceil(len(self.dataset.uncaptioned_rows) / self.batches_per_pass))
 
     def features(self, device: torch.device) -> StoredFeatures:
         return StoredFeatures(self.dataset.vectors, self.dataset.grids, device)
@@ -69,3 +81,28 @@ class RunData:
     def scorer(self) -> Scorer:
         """Scores one caption for each of `validation_rows`."""
         return Scorer(self.validation_references, self.dataset.unit)
+
+    @cached_property
+    def human_figures(self) -> dict[str, float]:
+        """The length, vocabulary and variety of one human caption for each validation photo."""
+        scores = self.scorer.score([texts[0] for texts in self.validation_references])
+        return {f"val/{name}": value for name, value in scores.items()}
+
+    def nearest_training_captions(self) -> list[str]:
+        """For each validation photo, a caption of the training photo whose vector is nearest."""
+        dataset = self.dataset
+        mean, scale = (np.float32(dataset.moments[f"vector_{each}"]) for each in ("mean", "scale"))
+
+        def directions(vectors: np.ndarray) -> torch.Tensor:
+            return F.normalize(torch.from_numpy((vectors - mean) / scale))
+
+        queries, training = directions(dataset.vectors[self.validation_rows]), dataset.training_size
+        cosines, nearest = torch.full((len(queries),), -2.0), torch.zeros(len(queries)).long()
+        for start in range(0, training, _NEIGHBOURS_AT_ONCE):
+            block = dataset.vectors[start : min(start + _NEIGHBOURS_AT_ONCE, training)]
+            values, rows = (queries @ directions(block).T).max(dim=1)
+            nearest, cosines = (
+                nearest.where(cosines >= values, start + rows),
+                cosines.maximum(values),
+            )
+        return [texts[0] for texts in dataset.column("references", nearest.numpy())]

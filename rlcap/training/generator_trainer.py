@@ -23,6 +23,7 @@ class GeneratorTrainer:
 
     The EMA replaces learning-rate decay, which would make each epoch depend on how many follow it.
     Gradients are accumulated over parts of a batch with at most `micro_batch` images.
+    `temperature` is that at which the policy is sampled.
     """
 
     def __init__(
@@ -33,8 +34,9 @@ class GeneratorTrainer:
         learning_rate: float,
         weight_decay: float,
         micro_batch: int | None = None,
+        temperature: float = 1,
     ) -> None:
-        self.micro_batch = micro_batch
+        self.micro_batch, self._temperature = micro_batch, temperature
         self.generator, self.dtype, self._ema_horizon = generator, dtype, ema_horizon
         self.weights = generator.trainable()
         self.ema = {name: each.detach().clone() for name, each in self.weights.items()}
@@ -48,58 +50,59 @@ class GeneratorTrainer:
         for each, gradient in zip(self._parameters, self._buffer[:-1].split(sizes), strict=True):
             each.grad = gradient.view_as(each)
         self._backward = CudaGraphed(self._forward_backward, generator.supports_cuda_graphs)
-        self._old_log_probs = list[Tensor]()
+        self._token_counts = torch.zeros(2, device=generator.device)  # clipped, and with advantage
         self.updates = 0  # in the current stage
 
     def update(
         self,
         features: Features,
         batch: TrainBatch,
-        keys: Tensor,
-        repeat: bool = False,
+        keys: Tensor | None = None,
         all_reduce: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
         """Returns the loss as a tensor, so that the host does not wait for a GPU.
 
-        `keys` [B] seed dropout. `repeat` marks one of PPO's later passes over the last batch.
-        `all_reduce` sums a tensor in place over the learners that share a batch.
+        `keys` [B] seed dropout. A batch with samples comes without them and gets no dropout, since
+        the policy that sampled had none. `all_reduce` sums a tensor in place over the learners.
         """
+        self.generator.train(keys is not None)
         size = self.micro_batch or self.generator.images_per_backward(batch.captions)
-        inputs = [
-            *features,
-            *(x.to(self._buffer.device, non_blocking=True) for x in (keys, *batch)),
-        ]
-        inputs += self._old_log_probs if repeat else []
+        from_host = batch if keys is None else (*batch, keys)
+        inputs = *features, *(x.to(self._buffer.device, non_blocking=True) for x in from_host)
+        parts = math.ceil(len(batch.captions) / size)
         self._buffer.zero_()
-        log_probs = []
-        for part in zip(
-            *(x.tensor_split(math.ceil(len(keys) / size)) for x in inputs), strict=True
-        ):
-            gradient_and_loss, part_log_probs = self._backward(*part)
+        for part in zip(*(x.tensor_split(parts) for x in inputs), strict=True):
+            gradient_and_loss, token_counts = self._backward(*part)
             self._buffer += gradient_and_loss
-            log_probs.append(part_log_probs.clone())  # the next replay of a graph overwrites it
-        if not repeat:
-            self._old_log_probs = [torch.cat(log_probs)]
+            self._token_counts += token_counts
         if all_reduce:
             all_reduce(self._buffer)
         return self._optimizer_step()
+
+    def take_clipped_share(self) -> float:
+        """The share of sampled tokens that the clipping gave no gradient, since the last call."""
+        clipped, total = self._token_counts.tolist()
+        self._token_counts.zero_()
+        return clipped / max(total, 1)
 
     def _forward_backward(
         self,
         vectors: Tensor,
         grids: Tensor,
-        keys: Tensor,
         captions: Tensor,
         nll_weights: Tensor,
+        old_log_probs: Tensor,
         advantages: Tensor,
-        old_log_probs: Tensor | None = None,
+        keys: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        features, temperature = Features(vectors, grids), self._temperature if keys is None else 1
         with mixed_precision(captions.device, self.dtype):
-            log_probs = self.generator.log_probs(Features(vectors, grids), captions, keys)
-        batch = TrainBatch(captions, nll_weights, advantages)
-        loss = generator_loss(batch, log_probs, old_log_probs)
+            log_probs = self.generator.log_probs(features, captions, keys, temperature)
+        batch = TrainBatch(captions, nll_weights, old_log_probs, advantages)
+        loss, is_clipped = generator_loss(batch, log_probs)
         parts = *torch.autograd.grad(loss, self._parameters), loss.detach()
-        return torch.cat([part.flatten() for part in parts]), log_probs.policy.detach()
+        token_counts = torch.stack([is_clipped.sum(), (advantages != 0).sum()])
+        return torch.cat([part.flatten() for part in parts]), token_counts
 
     @torch.no_grad()
     def _optimizer_step(self) -> Tensor:

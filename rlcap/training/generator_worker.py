@@ -6,7 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rlcap.data.vocabulary import END
 from rlcap.generators.interface import Generator
+from rlcap.rl.corpus import HumanCaptions
 from rlcap.rl.losses import Samples, TrainBatch, make_train_batch
 from rlcap.runtime.devices import compute_dtype
 from rlcap.runtime.rng import fold_in, make_key
@@ -37,6 +39,7 @@ class GeneratorWorker:
             _EMA_PASSES * data.batches_per_pass,
             *optimizer_settings(context, "pretraining"),
             context.config.resources.micro_batch,
+            context.config.policy.temperature,
         )
 
     def update(self, step: int, rollouts: Arrays | None = None) -> Tensor:
@@ -49,19 +52,22 @@ class GeneratorWorker:
         images, key = torch.tensor(batches[step]), batches.key(step)
         whole = images, *self._train_batch(images, key, rollouts)
         images, *batch = (x.tensor_split(self.shard.world_size)[self.shard.rank] for x in whole)
-        features, keys = self._features[images], fold_in(make_key(key, "dropout"), images)
-        for number in range(policy.passes if rollouts and policy.estimator == "ppo" else 1):
-            loss = self.trainer.update(
-                features, TrainBatch(*batch), keys, number > 0, self.shard.all_reduce
-            )
+        features = self._features[images]
+        keys = None if rollouts else fold_in(make_key(key, "dropout"), images)
+        for _ in range(policy.passes if rollouts and policy.estimator == "ppo" else 1):
+            loss = self.trainer.update(features, TrainBatch(*batch), keys, self.shard.all_reduce)
         return loss
 
     def _train_batch(self, images: Tensor, key: int, rollouts: Arrays | None) -> TrainBatch:
-        """All of the images' human captions or, next to samples, one caption of each."""
+        """All of the images' human captions or, next to samples, one of each that has any."""
         corpus = self._context.corpora.generator
         if not rollouts:
             return make_train_batch(corpus.all_captions(images), None)
         samples = Samples(*(torch.tensor(rollouts[name]) for name in Samples._fields))
         weight = self._context.config.policy.likelihood_weight
-        human = corpus.random_caption(images, key) if weight else None
+        if not weight:
+            return make_train_batch(None, samples)
+        captioned = images < self._context.dataset.training_size
+        captions = corpus.random_caption(images * captioned, key).captions
+        human = HumanCaptions(captions.where(captioned[:, None, None], END), captioned[:, None])
         return make_train_batch(human, samples, weight)

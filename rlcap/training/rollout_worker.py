@@ -1,7 +1,9 @@
 """A rollout actor's work, without Ray: sampling and rewarding with frozen copies of G and D."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,18 +11,27 @@ from torch import Tensor
 
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.sampling import no_reward
-from rlcap.generators.words import WordConverter
-from rlcap.rl.estimators import advantages
-from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
+from rlcap.generators.saved import SavedModel
+from rlcap.models.features import Features
+from rlcap.models.tokens import token_mask
+from rlcap.rl.estimators import advantages, kl_advantages
 from rlcap.rl.rollouts import Rollouts, RolloutSampler
-from rlcap.runtime.devices import compute_dtype, freeze
+from rlcap.runtime.devices import compute_dtype, copy_weights, freeze
+from rlcap.runtime.rng import fold_in, make_key
 from rlcap.training.context import RunContext
-from rlcap.training.user_reward import user_reward
-from rlcap_envs import Reward
+from rlcap.training.prefetch import Arrays
+from rlcap.training.reward_builder import RewardBatch, RewardBuilder
+from rlcap.training.user_reward import call_function, photo_infos
+
+_SPREAD_SAMPLES = 5
+_KL_INTERVAL = 8  # with no KL penalty, the KL is only logged, from one image in so many
 
 
 class RolloutWorker:
-    """Its methods take dataset rows `images` [B], and `keys` [B] that seed each one's samples."""
+    """Its methods take dataset rows `images` [B], and `keys` [B] that seed each one's samples.
+
+    Whoever loads the weights of G, of D and of `reference` also sets the attributes beside them.
+    """
 
     def __init__(self, context: RunContext, device: torch.device) -> None:
         dtype, networks = compute_dtype(device, context.config.precision), context.networks
@@ -28,60 +39,125 @@ class RolloutWorker:
         self.generator = freeze(networks.new_generator(device), device, dtype)
         self.discriminator = freeze(networks.new_discriminator(), device, dtype)
         self.discriminator_is_trained = True
-        """An untrained D pays no reward. Whoever loads its weights sets this."""
-        self._as_words = WordConverter(networks.tokenizer, networks.vocabulary)
-        self._as_cider_words = WordConverter(networks.tokenizer, context.corpora.all_words, True)
-        self._sampler = RolloutSampler(self.generator)
+        self.reference = [each.clone() for each in self.generator.trainable().values()]
+        """The trainable weights of the reference model, which is G as pre-training left it."""
+        self.match_scale = 1.0
+        self._rewards = RewardBuilder(context, self.discriminator, device)
+        self._sampler = RolloutSampler(self.generator, context.config.policy.temperature)
         beam_search = replace(context.decoding, method="beam")
         self._decoder = Decoder(self.generator, None, networks.vocabulary, beam_search)
 
-    def sample(self, images: np.ndarray, keys: np.ndarray) -> dict[str, np.ndarray]:
-        """Samples captions, with their rewards and each token's advantage."""
+    def sample(self, images: np.ndarray, keys: np.ndarray) -> Arrays:
+        """Captions [B, K, T] with each token's log-probability and advantage.
+
+        It also has their `rewards` [B, K], and each image's `kl` [B], which may be NaN.
+        """
         policy, parts = self._context.config.policy, []
-        for rollouts in self._roll_out(images, keys, policy.samples, rewarded=True):
+        for features, image_keys, batch in self._batches(images, keys, policy.samples):
+            reward = self._rewards.total(batch, self.discriminator_is_trained, self.match_scale)
+            rollouts = self._sampler.roll_out(features, reward, image_keys, policy.samples)
             rewards = rollouts.rewards()
             credit = advantages(policy.estimator, rollouts, rewards, policy.completions)
-            parts.append([each.cpu().numpy() for each in (rollouts.captions, credit, rewards)])
-        arrays = map(np.concatenate, zip(*parts, strict=True))
-        return dict(zip(("captions", "advantages", "rewards"), arrays, strict=True))
+            log_ratios = self._log_ratios(features, rollouts, image_keys)
+            if policy.kl_weight:
+                credit = credit + policy.kl_weight * kl_advantages(log_ratios)
+            kl = log_ratios.sum(dim=(1, 2)) / token_mask(rollouts.captions).sum(dim=(1, 2))
+            tensors = rollouts.captions, rollouts.log_probs, credit, rewards, kl
+            parts.append([each.cpu().numpy() for each in tensors])
+        names = "captions", "log_probs", "advantages", "rewards", "kl"
+        return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+    def spreads(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The standard deviations [B, 2] of CIDEr-D and of the match among an image's samples."""
+        parts = []
+        for features, image_keys, batch in self._batches(images, keys, _SPREAD_SAMPLES):
+            captions = self._sampler.roll_out(
+                features, no_reward, image_keys, _SPREAD_SAMPLES
+            ).captions
+            places = torch.arange(len(captions), device=captions.device).repeat_interleave(
+                _SPREAD_SAMPLES
+            )
+            terms = partial(self._rewards.cider, batch), self._rewards.match(batch)
+            values = torch.stack([term(places, captions.flatten(0, 1)) for term in terms], dim=1)
+            parts.append(values.unflatten(0, captions.shape[:2]).std(dim=1))
+        return torch.cat(parts).cpu().numpy()
 
     def negatives(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """One sampled caption for each image [B, T], in D's words."""
-        parts = self._roll_out(images, keys, 1, rewarded=False)
-        return np.concatenate([self._as_words(each.captions[:, 0]).cpu().numpy() for each in parts])
+        parts = []
+        for features, image_keys, _ in self._batches(images, keys, 1, rewarded=False):
+            captions = self._sampler.roll_out(features, no_reward, image_keys, 1).captions
+            parts.append(self._rewards.as_words(captions[:, 0]).cpu().numpy())
+        return np.concatenate(parts)
 
     def caption(self, images: np.ndarray) -> list[str]:
         """Uses beam search, since consensus takes many times as long and needs a trained D."""
         return self._decoder.caption_stored(self._features, images)
 
-    def _roll_out(
-        self, images: np.ndarray, keys: np.ndarray, samples: int, rewarded: bool
-    ) -> Iterator[Rollouts]:
-        """In parts that fit in memory. Each is valid until the next is asked for."""
+    def caption_as_shipped(
+        self, model: SavedModel, images: np.ndarray
+    ) -> tuple[list[str], np.ndarray]:
+        """With the D and the decoding of `model`, and the signals that confidence is fitted on."""
+        discriminator = model.frozen_discriminator(self._features.device)
+        decoder = Decoder(self.generator, discriminator, model.vocabulary, model.decoding)
+        return decoder.signals_stored(self._features, images)
+
+    def function(self, images: np.ndarray, captions: list[str]) -> np.ndarray:
+        """What the user's reward function gives one caption of each image."""
+        name, dataset = str(self._context.config.reward.function), self._context.dataset
+        return call_function(name, captions, photo_infos(dataset, images)).cpu().numpy()
+
+    def _batches(
+        self, images: np.ndarray, keys: np.ndarray, samples: int, rewarded: bool = True
+    ) -> Iterator[tuple[Features, Tensor, RewardBatch]]:
+        """In parts that fit in memory."""
         size = max(1, self.generator.rows_at_once() // samples)
+        all_keys = torch.tensor(keys, device=self._features.device)
+        pseudo = self._pseudo_references(images, all_keys) if rewarded else {}
         for start in range(0, len(images), size):
-            rows, row_keys = images[start : start + size], keys[start : start + size]
+            rows = images[start : start + size]
             features = self._features[torch.tensor(rows)]
-            reward = self._reward(rows, features.vectors) if rewarded else no_reward
-            image_keys = torch.tensor(row_keys, device=self._features.device)
-            yield self._sampler.roll_out(features, reward, image_keys, samples)
+            own = {n: pseudo[start + n] for n in range(len(rows)) if start + n in pseudo}
+            yield features, all_keys[start : start + size], RewardBatch(rows, features.vectors, own)
 
-    def _reward(self, dataset_rows: np.ndarray, vectors: Tensor) -> Reward:
-        weights, terms = self._context.config.reward, list[tuple[float, Reward]]()
-        tokenizer, corpora = self.generator.tokenizer, self._context.corpora
+    def _pseudo_references(self, images: np.ndarray, keys: Tensor) -> dict[int, Tensor]:
+        """The reference model's samples for the uncaptioned images, by their place in `images`.
 
-        def discriminator(images: Tensor, captions: Tensor) -> Tensor:
-            reward = discriminator_reward(self.discriminator, vectors)
-            return reward(images, self._as_words(captions))
+        G's own samples would not do: it would learn to agree with itself by saying little.
+        """
+        config, found = self._context.config, dict[int, Tensor]()
+        places = torch.tensor(np.flatnonzero(images >= self._context.dataset.training_size))
+        if not len(places) or not (config.reward.cider or config.reward.function):
+            return found
+        count = config.reward.pseudo_references
+        with self._as_reference():
+            for part in places.split(max(1, self.generator.rows_at_once() // count)):
+                features = self._features[torch.tensor(images)[part]]
+                part_keys = fold_in(keys[part], make_key("pseudo-references"))
+                captions = self._sampler.roll_out(features, no_reward, part_keys, count).captions
+                found.update(zip(part.tolist(), captions.clone(), strict=True))
+        return found
 
-        def cider(images: Tensor, captions: Tensor) -> Tensor:
-            return cider_reward(corpora.cider, dataset_rows)(images, self._as_cider_words(captions))
+    @torch.no_grad()
+    def _log_ratios(self, features: Features, rollouts: Rollouts, keys: Tensor) -> Tensor:
+        """Each token's log-probability under G less that under the reference [B, K, T], or NaN."""
+        policy, ratios = self._context.config.policy, rollouts.log_probs + torch.nan
+        measured = (keys % (1 if policy.kl_weight else _KL_INTERVAL) == 0).nonzero()[:, 0]
+        size = self.generator.images_per_backward(rollouts.captions)
+        with self._as_reference():
+            for part in filter(len, measured.split(size)):
+                inputs = features.take(part), rollouts.captions[part]
+                reference = self.generator.log_probs(*inputs, temperature=policy.temperature)
+                ratios[part] = rollouts.log_probs[part] - reference.policy
+        return ratios
 
-        if weights.discriminator and self.discriminator_is_trained:
-            terms.append((weights.discriminator, discriminator))
-        if weights.cider:
-            terms.append((weights.cider, cider))
-        if name := weights.function:
-            reward = user_reward(name, tokenizer, self._context.data.dataset, dataset_rows)
-            terms.append((weights.function_weight, reward))
-        return weighted_sum(terms) if terms else no_reward
+    @contextmanager
+    def _as_reference(self) -> Iterator[None]:
+        """Swaps only the trainable weights, so a pre-trained base is not held twice."""
+        weights = list(self.generator.trainable().values())
+        own = [each.clone() for each in weights]
+        copy_weights(weights, self.reference)
+        try:
+            yield
+        finally:
+            copy_weights(weights, own)

@@ -137,8 +137,11 @@ def epoch_keys(context: RunContext) -> list[str]:
     for stage, epoch in context.schedule.epochs:
         ignored = (*_ALWAYS_IGNORED, *LENGTH_SETTINGS.values(), *_IGNORED[stage])
         relevant = {name: value for name, value in settings.items() if not name.startswith(ignored)}
+        if stage == Stage.PRETRAIN_D:  # its negatives are samples
+            relevant["temperature"] = settings["policy.temperature"]
         if "reward.function" in relevant:
             relevant["reward code"] = reward_code
+            relevant["match"] = context.uses_match and context.dataset.image_text_model
         keys.append(key := _digest(key, stage, epoch, relevant))
     return keys
 

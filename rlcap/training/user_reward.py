@@ -43,24 +43,30 @@ def find_function(name: str) -> Callable[[list[str], list[PhotoInfo]], Sequence[
     return function
 
 
-def user_reward(
-    name: str, tokenizer: Tokenizer, dataset: Dataset, dataset_rows: np.ndarray
-) -> Reward:
-    """The named function as a reward, for the training images `dataset_rows` [B]."""
-    photos = list(map(PhotoInfo, *(dataset.column(key, dataset_rows) for key in PhotoInfo._fields)))
+def photo_infos(dataset: Dataset, rows: np.ndarray) -> list[PhotoInfo]:
+    return list(map(PhotoInfo, *(dataset.column(key, rows) for key in PhotoInfo._fields)))
+
+
+def call_function(name: str, texts: list[str], photos: list[PhotoInfo]) -> Tensor:
+    """The named function's value [R] for each text and its photo."""
+    returned = find_function(name)(texts, photos)
+    try:
+        rewards = torch.as_tensor(returned, dtype=torch.float32)
+    except (TypeError, ValueError, RuntimeError):
+        rewards = torch.empty(0)
+    if rewards.shape != (len(texts),) or not rewards.isfinite().all():
+        raise UserError(
+            f"reward.function {name} must return one finite number for each of its "
+            f"{len(texts)} captions, but gave {reprlib.repr(returned)}."
+        )
+    return rewards.detach()
+
+
+def user_reward(name: str, tokenizer: Tokenizer, photos: Sequence[PhotoInfo]) -> Reward:
+    """The named function as a reward, for a batch of photos."""
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
         texts = tokenizer.decode(captions.tolist())
-        returned = find_function(name)(texts, [photos[image] for image in images.tolist()])
-        try:
-            rewards = torch.as_tensor(returned, dtype=torch.float32, device=images.device)
-        except (TypeError, ValueError, RuntimeError):
-            rewards = torch.empty(0)
-        if rewards.shape != images.shape or not rewards.isfinite().all():
-            raise UserError(
-                f"reward.function {name} must return one finite number for each of its "
-                f"{len(texts)} captions, but gave {reprlib.repr(returned)}."
-            )
-        return rewards
+        return call_function(name, texts, [photos[i] for i in images.tolist()]).to(images.device)
 
     return reward

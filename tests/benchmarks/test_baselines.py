@@ -68,7 +68,7 @@ def test_the_likelihood_loss_and_its_gradient_agree():
     plain.backward()
     torch.nn.utils.clip_grad_norm_(weights, 1)
     expected = [each.grad for each in weights]
-    ours = GeneratorTrainer(generator, torch.float32, 1, 1, 0).update(FEATURES, own, KEYS)
+    ours = GeneratorTrainer(generator, torch.float32, 1, 1, 0).update(FEATURES, own)
     torch.testing.assert_close((ours, [each.grad for each in weights]), (plain, expected))
 
 

@@ -22,9 +22,10 @@ def base(build_once):
 
 
 @pytest.fixture(scope="module")
-def data(base, scene_photos, build_once):
+def data(base, scene_photos, uncaptioned_scenes, tiny_siglip, build_once):
     def prepare(folder):
-        done = invoke("prepare", scene_photos, "--out", folder, "--encoder", base)
+        extras = "--uncaptioned", uncaptioned_scenes, "--image-text-model", tiny_siglip
+        done = invoke("prepare", scene_photos, "--out", folder, "--encoder", base, *extras)
         assert done.exit_code == 0, done.output
 
     return build_once("image tokens", prepare)
@@ -47,6 +48,12 @@ def test_training_beats_the_base_and_saves_only_the_adapters(trained, data, base
     scores, untrained = (rlcap.evaluate(each, data, split="val") for each in (model, base))
     assert scores["CIDEr"] == pytest.approx(max(record.get("val/CIDEr", 0) for record in history))
     assert scores["Bleu_1"] > untrained["Bleu_1"] + 0.3
+    floors = json.loads((trained / "result.json").read_text())["floors"]
+    assert floors["untrained"]["val/Bleu_1"] == pytest.approx(untrained["Bleu_1"], abs=0.1)
+    assert floors["nearest"]["val/Bleu_1"] > 0.4
+    last = history[-1]
+    assert last["reward/match_scale"] > 0 < last["generator/entropy"]
+    assert abs(last["generator/kl"]) < 0.2 > last["generator/clipped"]
 
     names = {file.name for file in model.iterdir()}
     assert {"adapter_model.safetensors", "adapter_config.json", "discriminator.safetensors"} < names

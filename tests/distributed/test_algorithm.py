@@ -7,7 +7,6 @@ import ray
 import torch
 
 from rlcap import UserError
-from rlcap.distributed.validation import validate_discriminator
 from rlcap.distributed.weights import pack
 from rlcap.training.batches import image_keys
 from rlcap.training.rollout_worker import RolloutWorker
@@ -115,7 +114,7 @@ def test_the_papers_recipe_runs_its_six_steps_in_order(algorithm, monkeypatch):
     assert [record["generator/lag"] for record in history[3:]] == [0, 0]
     assert all("held_out/real" in record for record in history[2:])
     gan.steps.train_discriminator(range(30, 150))  # after 30 updates, D's accuracy is still luck
-    held_out = validate_discriminator(gan.workers, gan.context)
+    held_out = gan.validator.discriminator_accuracies()
     assert (held_out["held_out/real"] + held_out["held_out/generated"]) / 2 > 0.7
 
 

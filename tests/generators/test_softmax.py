@@ -11,7 +11,7 @@ def test_samples_follow_each_rows_softmax_across_blocks(dtype):
     logits, draws = torch.randn(2, 192).to(dtype), 200_000
     logits[0, 64:128] = logits[1, :3] = -torch.inf
     rows = torch.arange(2).repeat(draws)
-    words = sample_tokens(logits, rows, uniform_pairs(fold_in(7, torch.arange(len(rows)))))
+    words, _ = sample_tokens(logits, rows, uniform_pairs(fold_in(7, torch.arange(len(rows)))))
     for row, probs in enumerate(logits.float().softmax(dim=1)):
         seen, expected = words[rows == row].bincount(minlength=192), draws * probs
         assert ((seen - expected).abs() <= 4.5 * expected.sqrt()).all()

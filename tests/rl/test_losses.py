@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -26,19 +28,22 @@ def test_the_loss_is_a_weighted_mean_over_human_tokens_plus_a_mean_over_sampled_
     (likelihood, policy), mask = torch.randn(2, 2, 4, LENGTH), token_mask(SAMPLED)
     advantages = torch.randn(SAMPLED.shape) * mask
     human = torch.cat([likelihood[0, 0, :3], likelihood[1, 0], likelihood[1, 1, :2]])
-    expected = -0.25 * human.mean() - (advantages * policy[:, 2:])[mask].mean()
-    both = make_train_batch(HUMAN, Samples(SAMPLED, advantages), 0.25)
+    expected = -0.25 * human.mean() - 1.1 * advantages[mask].mean()
+    old_log_probs = policy[:, 2:] - math.log(1.1)
+    both = make_train_batch(HUMAN, Samples(SAMPLED, old_log_probs, advantages), 0.25)
     assert torch.equal(both.captions, torch.cat([HUMAN.captions, SAMPLED], dim=1))
-    torch.testing.assert_close(generator_loss(both, LogProbs(likelihood, policy)), expected)
+    torch.testing.assert_close(generator_loss(both, LogProbs(likelihood, policy))[0], expected)
 
 
-def test_ppo_stops_the_gradient_of_a_token_that_has_moved_its_advantages_way():
+def test_clipping_stops_the_gradient_of_a_token_that_has_moved_its_advantages_way():
     captions, advantages = padded([2, 2, 2, 2], [2, 2, 2, 2])[None], torch.ones(1, 2, LENGTH)
     advantages[0, 1] = -1
     ratios = torch.tensor([0.7, 1, 1.1, 1.3]).expand(1, 2, -1)
     policy = (ratios.log() - 2).requires_grad_()
-    batch = make_train_batch(None, Samples(captions, advantages))
-    generator_loss(batch, LogProbs(policy.detach(), policy), torch.full_like(policy, -2)).backward()
+    batch = make_train_batch(None, Samples(captions, torch.full_like(policy, -2), advantages))
+    loss, is_clipped = generator_loss(batch, LogProbs(policy.detach(), policy))
+    loss.backward()
+    assert torch.equal(is_clipped, policy.grad == 0)
     expected = torch.tensor([[[-0.7, -1, -1.1, 0], [0, 1, 1.1, 1.3]]]) / 8
     torch.testing.assert_close(policy.grad, expected)
 

@@ -70,13 +70,15 @@ def test_generator_updates_as_a_cuda_graph_match_the_cpu(monkeypatch):
         device: GeneratorTrainer(small_generator().train().to(device), torch.float32, 1, 1e-3, 0)
         for device in ("cpu", "cuda")
     }
-    for seed, repeat in itertools.product(range(4), (False, True)):
-        keys = fold_in(seed, torch.arange(3))
+    for seed, dropout in itertools.product(range(4), (False, True)):
+        keys = fold_in(seed, torch.arange(3)) if dropout else None
         captions = torch.randint(WORDS, (3, 2 + seed % 2, LENGTH))
         human = HumanCaptions(captions, torch.ones(captions.shape[:2]).bool())
-        batch = make_train_batch(human, Samples(captions, torch.rand(captions.shape)))
+        batch = make_train_batch(
+            human, Samples(captions, -1 - torch.rand(captions.shape), torch.rand(captions.shape))
+        )
         losses = [
-            trainer.update(on(device, random_features(3, seed)), batch, keys, repeat).item()
+            trainer.update(on(device, random_features(3, seed)), batch, keys).item()
             for device, trainer in trainers.items()
         ]
         assert losses[1] == pytest.approx(losses[0], rel=1e-3)

@@ -1,21 +1,78 @@
+"""Which epoch a run keeps, and what it ships."""
+
+import json
+
+import numpy as np
 import pytest
 
+from rlcap.generators.saved import SavedModel
 from rlcap.storage.folder import Folder
 from rlcap.training.checkpoint_manager import CheckpointManager
 from rlcap.training.context import RunContext
+from rlcap.training.results import Assessment
 from rlcap.training.schedule import Stage
+
+HEALTHY = {"val/distinct": 1, "val/vocabulary": 30, "val/mean_length": 10}
+
+
+def after_epochs(folder, config, pretraining, adversarial):
+    """An epoch is a CIDEr, or the figures in which it differs. Its weights are its index."""
+    manager = CheckpointManager(Folder.at(folder), RunContext(config))
+    for index, figures in enumerate([*pretraining, *adversarial]):
+        stage = Stage.PRETRAIN_G if index < len(pretraining) else Stage.ADVERSARIAL
+        figures = figures if isinstance(figures, dict) else {"val/CIDEr": figures}
+        record = {"stage": stage, "epoch": index, **HEALTHY, **figures}
+        manager.add_epoch(record, ["a"] * 8, bytes([index]), b"D of %d" % index)
+    return manager
+
+
+def kept(manager):
+    return [
+        manager.get_state()["best"][name]["record"]["epoch"] for name in ("model", "pretrained")
+    ]
 
 
 @pytest.mark.parametrize(
-    ("pretraining", "adversarial", "model", "pretrained"),
-    [([1, 3, 2], [2], 1, 1), ([3, 3, 2], [3], 1, 1), ([1, 2, 2], [3, 3], 3, 2)],
+    ("pretraining", "adversarial", "expected"),
+    [([1, 3, 2], [2], [1, 1]), ([3, 3, 2], [3], [1, 1]), ([1, 2, 2], [3, 3], [3, 2])],
 )
 def test_the_best_epoch_is_kept_and_only_pretraining_wins_a_tie(
-    tiny, tmp_path, pretraining, adversarial, model, pretrained
+    tiny, tmp_path, pretraining, adversarial, expected
 ):
-    manager = CheckpointManager(Folder.at(tmp_path), RunContext(tiny()))
-    for index, score in enumerate([*pretraining, *adversarial]):
-        stage = Stage.PRETRAIN_G if index < len(pretraining) else Stage.ADVERSARIAL
-        manager.add_epoch({"stage": stage, "index": index, "val/CIDEr": score}, [], b"G", None)
-    kept = {name: best["record"]["index"] for name, best in manager.get_state()["best"].items()}
-    assert kept == {"model": model, "pretrained": pretrained}
+    assert kept(after_epochs(tmp_path, tiny(), pretraining, adversarial)) == expected
+
+
+@pytest.mark.parametrize("figure", HEALTHY)
+def test_a_collapsed_epoch_is_never_kept(tiny, tmp_path, figure):
+    collapsed = {"val/CIDEr": 9, figure: HEALTHY[figure] / 4}
+    manager = after_epochs(tmp_path, tiny(), [1], [2, collapsed])
+    assert kept(manager) == [1, 0]
+    assert manager.history[2]["collapsed"]
+    assert manager.result_after(3)["best"] == 2
+
+
+def test_with_a_users_function_the_objective_chooses_and_captions_may_be_short(tiny, tmp_path):
+    first, short = {"val/CIDEr": 3, "val/objective": 2}, {"val/CIDEr": 2, "val/objective": 4}
+    rounds = [short | {"val/mean_length": 3}, {"val/CIDEr": 5, "val/objective": 3}]
+    assert kept(after_epochs(tmp_path, tiny({"reward.function": "a:b"}), [first], rounds)) == [1, 0]
+
+
+@pytest.mark.parametrize(("as_shipped", "winner"), [([4.0, 5.0], 1), ([4.0, 3.0], 0)])
+def test_the_result_is_for_the_decoding_that_ships_and_it_has_the_last_word(
+    tiny, tmp_path, as_shipped, winner
+):
+    def assess(model, beam_captions):
+        score = as_shipped[model.generator.weights[0]]
+        return Assessment([f"{score}"] * 8, {"val/CIDEr": score}, {"CIDEr": np.full(8, score)})
+
+    after_epochs(tmp_path, tiny(), [1], [2]).export(assess)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["score"], result["pretrained"]["val/CIDEr"]) == (as_shipped[winner], 4)
+    model = SavedModel.load(Folder.at(tmp_path / "model"))
+    assert model.discriminator.weights == b"D of %d" % winner
+    assert model.provenance["validation"]["val/CIDEr"] == as_shipped[winner]
+    files = [
+        [file.read_bytes() for file in sorted((tmp_path / n).iterdir())]
+        for n in ("model", "pretrained")
+    ]
+    assert (files[0] == files[1]) == (winner == 0)

@@ -5,7 +5,7 @@ from rlcap.rl.corpus import HumanCaptions
 from rlcap.rl.losses import Samples, make_train_batch
 from rlcap.training.discriminator_trainer import DiscriminatorTrainer
 from rlcap.training.generator_trainer import GeneratorTrainer
-from tests.small import LENGTH, padded, random_features, small_discriminator, small_generator
+from tests.small import padded, random_features, small_discriminator, small_generator
 
 
 def train_discriminator(images, max_accuracy):
@@ -32,17 +32,15 @@ def test_the_discriminator_skips_batches_while_its_accuracy_is_too_high():
     assert not trainer.update(vectors, human, human.captions[:, 0])["skipped"]
 
 
-def test_ppos_later_passes_move_a_caption_less_than_plain_updates_do():
-    features, captions = random_features(1), padded([2, 3])[None]
-    batch = make_train_batch(
-        None, Samples(captions, torch.tensor([[[1.0, 0, 0, 0]]]).expand(1, 1, LENGTH))
-    )
-
-    def gain(repeat):
-        trainer = GeneratorTrainer(small_generator(), torch.float32, 1, 1e-3, 0)
-        before = trainer.generator.log_probs(features, captions)[1][0, 0, 0].item()
-        for number in range(60):
-            trainer.update(features, batch, torch.arange(len(captions)), repeat and number > 0)
-        return trainer.generator.log_probs(features, captions)[1][0, 0, 0].item() - before
-
-    assert 0.18 < gain(repeat=True) < 0.7 * gain(repeat=False)
+def test_repeated_updates_on_stale_samples_stop_moving_them():
+    features, captions, generator = random_features(1), padded([2, 3])[None], small_generator()
+    before = generator.log_probs(features, captions).policy.detach()
+    advantages = torch.tensor([[[1.0, 0, 0, 0]]])
+    batch = make_train_batch(None, Samples(captions, before, advantages))
+    trainer = GeneratorTrainer(generator, torch.float32, 1, 1e-3, 0)
+    for _ in range(200):
+        trainer.update(features, batch)
+    gain = (generator.log_probs(features, captions).policy - before)[0, 0, 0].item()
+    assert 0.18 < gain < 0.6  # Adam's momentum carries it past log(1.2)
+    assert 0.8 < trainer.take_clipped_share() < 1
+    assert trainer.take_clipped_share() == 0

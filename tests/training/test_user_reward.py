@@ -4,13 +4,13 @@ import torch
 
 from rlcap import UserError
 from rlcap.training.context import RunContext
-from rlcap.training.user_reward import user_reward
+from rlcap.training.user_reward import photo_infos, user_reward
 
 
 def call_reward(monkeypatch, context, function):
     monkeypatch.setattr("rlcap.training.user_reward.find_function", lambda name: function)
     return user_reward(
-        "mine:f", context.networks.tokenizer, context.data.dataset, np.array([5, 3])
+        "mine:f", context.networks.tokenizer, photo_infos(context.dataset, np.array([5, 3]))
     )(torch.tensor([1, 0]), torch.tensor([[2], [3]]))
 
 

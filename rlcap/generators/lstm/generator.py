@@ -11,7 +11,7 @@ from rlcap.data.vocabulary import END, UNKNOWN
 from rlcap.generators.interface import Generator, LogProbs, Step, Tokenizer
 from rlcap.generators.lstm.attention import GridAttention
 from rlcap.generators.lstm.recurrence import run_lstm, step_lstm
-from rlcap.generators.softmax import gather_log_probs, pad_to_blocks
+from rlcap.generators.softmax import gather_at_two_temperatures, pad_to_blocks
 from rlcap.models.features import Features
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
 from rlcap.models.prefix_tree import prefix_tree
@@ -92,7 +92,11 @@ class LSTMGenerator(Generator):
             target[: len(weights[name])] = weights[name]
 
     def log_probs(
-        self, features: Features, captions: Tensor, keys: Tensor | None = None
+        self,
+        features: Features,
+        captions: Tensor,
+        keys: Tensor | None = None,
+        temperature: float = 1,
     ) -> LogProbs:
         """An image's captions form a prefix tree of Q nodes, and each node is computed once."""
         count, per_image, length = captions.shape
@@ -117,9 +121,9 @@ class LSTMGenerator(Generator):
 
         # The policy cannot write the unknown token, so the likelihood is renormalised without it.
         wanted = torch.stack([rows, torch.full_like(rows, UNKNOWN)])
-        gathered = gather_log_probs(logits, tree.nodes.expand_as(wanted), wanted)
-        likelihood, unknown = gathered.view(2, count, per_image, length)
-        policy = likelihood - torch.log1p(-unknown.exp().clamp(max=0.999))
+        both = gather_at_two_temperatures(logits, tree.nodes.expand_as(wanted), wanted, temperature)
+        (likelihood, _), (policy, unknown) = (x.view(2, count, per_image, length) for x in both)
+        policy = policy - torch.log1p(-unknown.exp().clamp(max=0.999))
         return LogProbs(likelihood * mask, policy * mask)
 
     @torch.no_grad()

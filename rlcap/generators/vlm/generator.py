@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rlcap.data.vocabulary import END
 from rlcap.generators.grouping import group_by_image
 from rlcap.generators.interface import Generator, LogProbs, Step
-from rlcap.generators.softmax import BLOCK, gather_log_probs
+from rlcap.generators.softmax import BLOCK, gather_at_two_temperatures
 from rlcap.generators.vlm.architecture import adapter_config
 from rlcap.generators.vlm.attention import (
     IMPLEMENTATION,
@@ -114,7 +114,11 @@ class VLMGenerator(Generator):
         return self._sizes.images_per_backward(tokens, self.device)
 
     def log_probs(
-        self, features: Features, captions: Tensor, keys: Tensor | None = None
+        self,
+        features: Features,
+        captions: Tensor,
+        keys: Tensor | None = None,
+        temperature: float = 1,
     ) -> LogProbs:
         """An image's captions form a prefix tree. Its root is the last position of the prefix."""
         last_hidden, prefix = self._run_prefix(features)
@@ -140,8 +144,8 @@ class VLMGenerator(Generator):
             hidden = torch.cat([hidden, nodes])
         nodes = tree.nodes.clamp(0, len(hidden) - 1).to(self.device)
         tokens = self._model_ids(rows.to(self.device))
-        picked = gather_log_probs(self._logits(hidden), nodes, tokens).view(mask.shape) * mask
-        return LogProbs(picked, picked)
+        both = gather_at_two_temperatures(self._logits(hidden), nodes, tokens, temperature)
+        return LogProbs(*(each.view(mask.shape) * mask for each in both))
 
     @torch.no_grad()
     def prefill(self, features: Features) -> Step:

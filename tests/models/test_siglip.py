@@ -1,0 +1,62 @@
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+
+from rlcap import UserError
+from rlcap.data.scenes import Scene, Shape
+from rlcap.data.store import image_embeddings
+from rlcap.models.encoder import load_encoder
+from rlcap.models.encoder_names import BaseModelId, encoder_name, image_text_model_name
+from rlcap.models.siglip import SiglipTextEncoder
+from rlcap.models.vlm.files import base_folder, pin
+
+CPU = torch.device("cpu")
+SCENE = Scene(Shape("large", "red", "star"), Shape("large", "blue", "circle"), "row")
+
+
+@pytest.fixture(scope="module")
+def text_encoder(tiny_siglip):
+    return SiglipTextEncoder(BaseModelId(str(tiny_siglip)), CPU, "float32")
+
+
+@torch.no_grad()
+def test_the_real_model_gives_transformers_own_match():
+    base = pin(BaseModelId.parse(encoder_name("siglip2")))
+    texts = ["A red star beside a blue circle.", "A dog runs on the beach."]
+    encoder, photo = load_encoder("siglip2", CPU, "float32"), SCENE.draw()
+    vectors, grids = encoder(torch.tensor(encoder.load(photo))[None])
+    assert (vectors.shape, grids.shape) == ((1, 1536), (1, 36, 768))
+    ours = (
+        SiglipTextEncoder(base, CPU, "float32")(texts)
+        @ F.normalize(image_embeddings(vectors).float())[0]
+    )
+
+    model = transformers.AutoModel.from_pretrained(base_folder(base))
+    inputs = transformers.AutoProcessor.from_pretrained(base_folder(base))(
+        text=[text.lower() for text in texts],
+        images=photo,
+        padding="max_length",
+        max_length=64,
+        return_tensors="pt",
+    )
+    theirs = model(**inputs)
+    torch.testing.assert_close(ours, theirs.text_embeds @ theirs.image_embeds[0], atol=5e-3, rtol=0)
+    assert ours[0] > ours[1] + 0.05
+
+
+def test_a_text_that_is_too_long_is_judged_whole(text_encoder):
+    first, second = "a" + " red" * 14, " blue" * 4  # the first fills the model, with its end token
+    whole, *parts = text_encoder([first + second, first, second])
+    torch.testing.assert_close(whole, (16 * parts[0] + 5 * parts[1]) / 21)
+
+
+def test_case_and_accents_do_not_matter_and_special_tokens_stay_text(text_encoder):
+    composed, decomposed, end, empty = text_encoder(["Café", "cafe\u0301", "<pad>", ""])
+    torch.testing.assert_close(composed, decomposed)
+    assert end @ empty < 0.999
+
+
+def test_another_kind_of_model_is_refused(tiny_vlm):
+    with pytest.raises(UserError, match=r"image-text model \(its type is idefics3\)"):
+        load_encoder(image_text_model_name(tiny_vlm().name), CPU)
