@@ -20,12 +20,10 @@ def test_samples_follow_each_rows_softmax_across_blocks(dtype):
 def test_the_extreme_random_numbers_never_pick_a_forbidden_word():
     logits = torch.full((1, 256), -torch.inf)
     logits[0, [70, 75, 130]] = 0
-    assert sample_tokens(
-        logits, torch.tensor([0, 0]), uniform_pairs(torch.tensor([0, -1]))
-    ).tolist() == [
-        70,
-        130,
-    ]
+    extremes = uniform_pairs(torch.tensor([0, -1]))
+    tokens, probs = sample_tokens(logits, torch.tensor([0, 0]), extremes)
+    assert tokens.tolist() == [70, 130]
+    torch.testing.assert_close(probs, torch.full((2,), 1 / 3))
 
 
 @pytest.mark.parametrize("words", [64, 192, 1024])
