@@ -4,11 +4,15 @@ import json
 from pathlib import Path
 
 import click
+import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import stats
 
 from rlcap.data.store import Dataset
 from rlcap.generators.saved import SavedModel
+from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.siglip import SiglipTextEncoder
 from rlcap.rl.corpus import Corpus
 from rlcap.rl.rewards import discriminator_reward
 from rlcap.storage.folder import Folder
@@ -19,7 +23,9 @@ from rlcap.storage.folder import Folder
 @click.argument("data")
 @click.argument("flickr8k", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(model: str, data: str, flickr8k: Path) -> None:
-    """Print the rank correlations of MODEL's D. DATA is prepared from the folder FLICKR8K."""
+    """Print the rank correlations of D's reward and of its parts.
+
+    DATA is prepared from the folder FLICKR8K."""
     saved, dataset = SavedModel.load(Folder.at(model)), Dataset(data)
     saved.check_encoder(dataset.encoder, dataset.folder)
     discriminator = saved.frozen_discriminator(torch.device("cpu"))
@@ -33,14 +39,31 @@ def main(model: str, data: str, flickr8k: Path) -> None:
     corpus = Corpus.from_text(groups, saved.vocabulary, saved.generator.architecture["max_length"])
     captions = corpus.all_captions(torch.arange(len(pairs))).captions[:, 0]
     reward = discriminator_reward(discriminator, torch.tensor(dataset.vectors))
-    scores = reward(torch.tensor([rows[photo] for photo, *_ in pairs]), captions).numpy()
-    ratings = torch.tensor([list(map(int, pair[2:])) for pair in pairs]).numpy()
-    figures = {
-        "pairs": len(pairs),
+    images = torch.tensor([rows[photo] for photo, *_ in pairs])
+    scores = {"text_cnn": reward(images, captions)}
+    if scale := saved.provenance["validation"].get("reward/match_scale"):
+        scores["match"] = _match(dataset, images, [text for (text,) in groups])
+        weight = scale * saved.provenance["config"]["reward"]["match"]
+        scores["discriminator"] = scores["text_cnn"] + weight * scores["match"]
+    ratings = np.array([list(map(int, pair[2:])) for pair in pairs])
+    figures = {name: _correlations(values.numpy(), ratings) for name, values in scores.items()}
+    click.echo(json.dumps({"pairs": len(pairs), **figures}))
+
+
+def _match(dataset: Dataset, images: torch.Tensor, texts: list[str]) -> torch.Tensor:
+    if dataset.embeddings is None:
+        raise click.UsageError(f"{dataset.folder} has no image-text model.")
+    encode = SiglipTextEncoder(BaseModelId.parse(dataset.image_text_model), torch.device("cpu"))
+    distinct, inverse = np.unique(texts, return_inverse=True)
+    embeddings = F.normalize(torch.tensor(dataset.embeddings[images.numpy()]).float())
+    return (encode(distinct.tolist())[inverse] * embeddings).sum(dim=1)
+
+
+def _correlations(scores: np.ndarray, ratings: np.ndarray) -> dict[str, float]:
+    return {
         "spearman": stats.spearmanr(scores, ratings.mean(axis=1)).statistic,
         "kendall_c": stats.kendalltau(scores.repeat(3), ratings.flatten(), variant="c").statistic,
     }
-    click.echo(json.dumps(figures))
 
 
 def _rows(folder: Path, name: str) -> list[list[str]]:

@@ -14,6 +14,9 @@ from rlcap.training.schedule import Stage
 
 _PROCESS_MEMORY = 3e9  # bytes, for a run's three processes with torch in each
 _BATCH_MEMORY = 1.5e9  # for a pre-trained generator's batch, in each learner and rollout actor
+_TEXT_ENCODER_MEMORY = 1e9  # for the image-text model's text side, in each rollout actor
+_MATCH_FLOPS = 11e9  # of that side, for one caption
+_EXTRA_VALIDATIONS = 4  # in cost: the untrained model's, and the fits of confidence
 _PROMPT_TOKENS = 15  # around the image tokens
 # The share of a plain matrix product's rate that a whole run reaches.
 _EFFICIENCY = {torch.float32: 0.65, torch.bfloat16: 0.35}
@@ -25,7 +28,8 @@ def trial_memory(config: Config, encoder: str) -> float:
         return _PROCESS_MEMORY
     processes = config.resources.learners + config.resources.rollout_actors
     weights = 2 * weight_bytes(BaseModelId.parse(encoder))  # 16 bits on disk, and up to 32 in use
-    return _PROCESS_MEMORY + weights + processes * _BATCH_MEMORY
+    match = bool(config.reward.match) * config.resources.rollout_actors * _TEXT_ENCODER_MEMORY
+    return _PROCESS_MEMORY + weights + processes * _BATCH_MEMORY + match
 
 
 def cpu_seconds(context: RunContext, threads: int) -> float:
@@ -48,21 +52,26 @@ def _flops(context: RunContext) -> float:
     def forward(captions: float) -> float:
         return sizes.forward_flops(captions * corpus.mean_length)
 
-    samples = config.policy.samples
-    completions = config.policy.completions * corpus.mean_length / 2
-    rollouts = samples * (1 + completions * config.policy.estimator.startswith("monte_carlo"))
+    policy = config.policy
+    completions = policy.completions * corpus.mean_length / 2
+    rollouts = policy.samples * (1 + completions * policy.estimator.startswith("monte_carlo"))
+    # A backward pass costs one more forward pass.
+    policy_image = forward(rollouts) + (2 + bool(policy.kl_weight)) * forward(policy.samples + 1)
+    policy_image += context.uses_match * rollouts * _MATCH_FLOPS
+    policy_step = data.batch_size * policy_image
+    policy_step += data.uncaptioned_per_batch * (
+        policy_image + forward(config.reward.pseudo_references)
+    )
     g_steps = len(schedule.policy_steps(0))
     d_steps = schedule.steps_per_epoch(Stage.ADVERSARIAL) - g_steps
-    pretraining_steps = schedule.steps_per_epoch(Stage.PRETRAIN_G)
-    per_image = {  # in an epoch of each stage; a backward pass costs one more forward pass
-        Stage.START: 0,
-        Stage.PRETRAIN_G: pretraining_steps * 2 * forward(corpus.captions_per_image),
-        Stage.PRETRAIN_D: pretraining_steps * forward(1),
-        Stage.ADVERSARIAL: g_steps * (forward(rollouts) + 2 * forward(samples + 1))
-        + d_steps * forward(1),
-    }
+    epoch_images = schedule.steps_per_epoch(Stage.PRETRAIN_G) * data.batch_size
     validation = len(data.validation_rows) * forward(config.validation.beam)
-    return sum(
-        data.batch_size * per_image[stage] + validation * (stage != Stage.PRETRAIN_D)
-        for stage, _ in schedule.epochs
-    )
+    per_epoch = {
+        Stage.START: validation,
+        Stage.PRETRAIN_G: epoch_images * 2 * forward(corpus.captions_per_image) + validation,
+        Stage.PRETRAIN_D: epoch_images * forward(1),
+        Stage.ADVERSARIAL: g_steps * policy_step
+        + d_steps * data.batch_size * forward(1)
+        + validation,
+    }
+    return sum(per_epoch[stage] for stage, _ in schedule.epochs) + _EXTRA_VALIDATIONS * validation

@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 
 from rlcap.data.vocabulary import SPECIAL_WORDS
-from rlcap.models.encoder_names import DEFAULT_ENCODER, DEFAULT_LSTM_ENCODER, short_name
+from rlcap.models.encoder_names import (
+    DEFAULT_ENCODER,
+    DEFAULT_IMAGE_TEXT_MODEL,
+    DEFAULT_LSTM_ENCODER,
+    short_name,
+)
 from rlcap.runtime.console import describe_duration
 from rlcap.training.context import RunContext
 from rlcap.training.forecast import cpu_seconds
@@ -17,6 +22,7 @@ def notices(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
     """`cpu_threads` is None if the run will not use this machine's CPU."""
     networks = context.networks
     yield from _pretrained(context, cpu_threads) if networks.pretrained else _lstm(context)
+    yield from _rounds(context)
     if truncated := context.corpora.generator.truncated:
         yield (
             f"{truncated:,} training captions are cut to {networks.max_length} tokens. "
@@ -31,6 +37,22 @@ def notices(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
             f"Scores on {validated} validation photos are mostly noise, and the best epoch's score "
             "is too high. `rlcap eval` gives a confidence interval on the test split."
         )
+
+
+def _rounds(context: RunContext) -> Iterator[str]:
+    config, data, dataset = context.config, context.data, context.dataset
+    if not (rounds := config.schedule.adversarial_epochs):
+        return
+    if config.reward.discriminator and config.reward.match and not context.uses_match:
+        yield (
+            "The dataset has no image-text model, so the discriminator's reward has no match. "
+            f"`rlcap prepare` adds one with --image-text-model {DEFAULT_IMAGE_TEXT_MODEL}."
+        )
+    if total := len(dataset.uncaptioned_rows):
+        steps = rounds * len(context.schedule.policy_steps(0))
+        used = min(total, steps * data.uncaptioned_per_batch)
+        advice = " More rounds, or a higher policy.uncaptioned_ratio, use more." * (used < total)
+        yield f"Adversarial rounds also train on {used:,} of the {total:,} uncaptioned photos.{advice}"
 
 
 def _pretrained(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
