@@ -54,7 +54,7 @@ def _in_one_process(settings: dict, bench: Bench) -> Work:
 
     def one_round(epoch: int) -> None:
         sampled = prefetch(g_batches, schedule.policy_steps(epoch), max_lag, sample, list)
-        for turn in schedule.turns(epoch):
+        for turn in schedule.turns(schedule.policy_steps(epoch)):
             for step in turn.generator:
                 learner.update(step, next(sampled))
             if steps := turn.discriminator:

@@ -219,6 +219,8 @@ class Resources(Section):
     """CPUs of a run or trial. With null, the trials that run at once share all there are."""
     gpus: NonNegativeFloat | None = None
     """GPUs of a run or trial: a fraction or a whole number. With null, 1 if there are any."""
+    checkpoint_minutes: NonNegativeFloat = 5
+    """An epoch that takes longer is also [saved on its way](recovery.md), about this often."""
 
     @model_validator(mode="after")
     def _gpus_can_be_reserved(self) -> Self:

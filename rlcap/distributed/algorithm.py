@@ -1,6 +1,5 @@
 """A run as an RLlib Algorithm. Each iteration trains one epoch, validates it and saves it."""
 
-import math
 import time
 from contextlib import ExitStack
 from typing import Any
@@ -40,6 +39,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     learner_group: Any
     reported_epochs: int
     """How many results `step` has returned. Resumed and cached epochs are reported one by one."""
+    _segments_done: int
     _cache: StageCache
 
     @translated_errors()
@@ -61,17 +61,25 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
         return {**checkpoints.result_after(self.reported_epochs), "done": done}
 
     def training_step(self) -> None:
-        """RLlib's `step` calls this."""
-        self.steps.run_epoch(*self._next_epoch(), self.checkpoints.pretrained_weights)
+        """RLlib's `step` calls this. A long epoch is also saved between its segments."""
+        stage, epoch = self._next_epoch()
+        segments, saved = self.context.schedule.segments(stage, epoch), time.monotonic()
+        for steps in segments[self._segments_done :]:
+            if time.monotonic() - saved > 60 * self.context.config.resources.checkpoint_minutes:
+                self.checkpoints.save_within_epoch(self.get_state())
+                saved = time.monotonic()
+            with self.step_log.timer("epoch"):
+                self.steps.run(stage, steps, self.checkpoints.pretrained_weights)
+            self._segments_done += 1
+        self._segments_done = 0
 
     def _next_epoch(self) -> tuple[Stage, int]:
         return self.context.schedule.epochs[len(self.checkpoints.history)]
 
     def _train_and_validate(self, stage: Stage, epoch: int) -> None:
+        super().step()
+        record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **self.step_log.take()}
         started, generator, discriminator = time.monotonic(), None, None
-        # Of RLlib's 350 metrics, rlcap's have a slash. They are NaN if this epoch logged none.
-        metrics = {k: float(v) for k, v in super().step().items() if "/" in k and math.isfinite(v)}
-        record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **metrics}
         if self.context.schedule.has_discriminator(stage):
             record |= self.validator.discriminator_accuracies()
             discriminator = self.workers.call_discriminator("export")
@@ -85,7 +93,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
             self._add_objective()
         if self.context.networks.pretrained and not self.checkpoints.history:
             record["untrained"] = self._untrained_scores()
-        record["seconds/epoch"] = time.monotonic() - started
+        record["seconds/epoch"] = record.get("seconds/epoch", 0) + time.monotonic() - started
         self.checkpoints.add_epoch(record, captions, generator, discriminator)
 
     def _untrained_scores(self) -> dict[str, float]:
@@ -138,12 +146,12 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
 
     def _start_run(self) -> None:
         config = self.config
-        self.context, self.reported_epochs = config.context, 0
+        self.context, self.reported_epochs, self._segments_done = config.context, 0, 0
         self.workers.start_run(self.context)
         self.checkpoints = CheckpointManager(config.folder, self.context, config.searched)
         self.learners = LearnerGroup(ray_internals.local_learner(self.learner_group), config.plan)
         self._cleanups.callback(self.learners.stop)
-        self.trainer, self.step_log = self.learners.trainer, StepLog(self.metrics)
+        self.trainer, self.step_log = self.learners.trainer, StepLog()
         self.steps = TrainingSteps(self.context, self.learners, self.workers, self.step_log)
         self.validator = Validator(self.context, self.workers)
         self._cache = StageCache(self.context, config.branch_points)
@@ -154,7 +162,10 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Everything that decides the rest of the run. The RNG is stateless, so it is not here."""
         state = {"journal": self.checkpoints.get_state(), "learner": self.trainer.get_state()}
-        stages = (record["stage"] for record in self.checkpoints.history)
+        stages = [record["stage"] for record in self.checkpoints.history]
+        if self._segments_done:
+            state["within_epoch"] = self._segments_done, dict(self.step_log.totals)
+            stages.append(self._next_epoch()[0])
         if any(map(self.context.schedule.has_discriminator, stages)):
             state["discriminator"] = self.workers.call_discriminator("get_state")
         return state
@@ -168,6 +179,8 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     def _load(self, state: dict[str, Any]) -> None:
         self.checkpoints.set_state(state["journal"])
         self.trainer.set_state(state["learner"])
+        self._segments_done, totals = state.get("within_epoch", (0, {}))
+        self.step_log.totals = dict(totals)
         if "discriminator" in state:
             self.workers.call_discriminator("set_state", state["discriminator"])
 

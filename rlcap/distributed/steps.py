@@ -34,23 +34,20 @@ class TrainingSteps:
         self._batches = {name: context.data.batches(name) for name in ("policy", "discriminator")}
         self._discriminator_update: ray.ObjectRef | None = None
 
-    def run_epoch(
-        self, stage: Stage, epoch: int, pretrained: Callable[[], dict[str, Tensor]]
-    ) -> None:
-        """`pretrained` gives the best weights of step 1, which the later stages start from."""
-        schedule = self._context.schedule
+    def run(self, stage: Stage, steps: range, pretrained: Callable[[], dict[str, Tensor]]) -> None:
+        """Runs one segment. `pretrained` gives the best weights of step 1, for the later stages."""
         if stage == Stage.PRETRAIN_G:
-            self.pretrain_generator(schedule.pretraining(epoch))  # step 1
+            self.pretrain_generator(steps)  # step 1
         elif stage == Stage.PRETRAIN_D:
             self._workers.publish_generator(self._learners.pack(pretrained()))
-            self.train_discriminator(schedule.pretraining(epoch))  # steps 2 and 3
+            self.train_discriminator(steps)  # steps 2 and 3
         elif stage == Stage.ADVERSARIAL:
-            if epoch == 0:
+            if steps.start == 0:
                 settings = optimizer_settings(self._context, "policy")
                 self._learners.trainer.restart(pretrained(), *settings)
             self._publish_reference(pretrained)
-            rollouts = self._start_rollouts(schedule.policy_steps(epoch))
-            for turn in schedule.turns(epoch):
+            rollouts = self._start_rollouts(steps)
+            for turn in self._context.schedule.turns(steps):
                 self.train_generator(turn.generator, rollouts)  # step 4
                 self.train_discriminator(turn.discriminator)  # steps 5 and 6
             self._log.mean("generator/clipped", self._learners.trainer.take_clipped_share())
@@ -96,7 +93,7 @@ class TrainingSteps:
             self._log.mean("reward/match_scale", workers.match_scale)
 
     def _start_rollouts(self, steps: range) -> Iterator[Arrays]:
-        """Every round starts from the latest weights of G and D, as a resumed round would."""
+        """Every segment starts from the latest weights of G and D, as a resumed one would."""
         max_lag, batches = self._context.config.policy.max_lag, self._batches["policy"]
         self._workers.set_concurrent(max_lag > 0)
         self._learners.synchronize(self._workers.plan.learner.threads)

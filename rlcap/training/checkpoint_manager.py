@@ -106,6 +106,9 @@ class CheckpointManager:
         save_checkpoint(self._folder, state)
         self._logged_epochs = len(self.history)
 
+    def save_within_epoch(self, state: dict[str, Any]) -> None:
+        save_checkpoint(self._folder, state)
+
     def export(self, assess: Callable[[SavedModel, list[str]], Assessment]) -> None:
         """Finishes the folder. `assess` takes a model and its captions by beam search."""
         self._folder.write_json(HISTORY, self.history)

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from rlcap.config.settings import Config
 
 
+_VLM_SEGMENT, _LSTM_SEGMENT = 40, 1000  # steps
+
+
 class Stage(StrEnum):
     START = "start"  # only validates the model in `start_from`
     PRETRAIN_G = "pre-train G"
@@ -45,6 +48,7 @@ class Schedule:
         self._g_steps = self._batches(counts.generator_epochs)
         self._d_steps = trains_d * self._batches(counts.discriminator_epochs)
         self._turn_steps = counts.turn_batches or self._g_steps
+        self._segment_steps = _VLM_SEGMENT if config.generator.kind == "vlm" else _LSTM_SEGMENT
 
     def _batches(self, epochs: float) -> int:
         return max(1, round(epochs * self._per_epoch)) if epochs else 0
@@ -60,17 +64,29 @@ class Schedule:
     def policy_steps(self, epoch: int) -> range:
         return range(epoch * self._g_steps, (epoch + 1) * self._g_steps)
 
-    def turns(self, epoch: int) -> Iterator[Turn]:
-        """The turns of one adversarial round. D's steps are spread evenly among G's."""
+    def segments(self, stage: Stage, epoch: int) -> list[range]:
+        """An epoch's steps, or a round's steps of G, in parts between which a run can be saved.
+
+        No rollout is sampled ahead across their borders, so saving there does not change a run.
+        """
+        if stage == Stage.START:
+            return []
+        steps = self.policy_steps(epoch) if stage == Stage.ADVERSARIAL else self.pretraining(epoch)
+        size = self._segment_steps
+        return [steps[start : start + size] for start in range(0, len(steps), size)]
+
+    def turns(self, steps: range) -> Iterator[Turn]:
+        """The turns among some steps of one round. D's steps are spread evenly among G's."""
         pretrained = self.lengths[Stage.PRETRAIN_D] * self._per_epoch
-        steps = self.policy_steps(epoch)
+        whole = self.policy_steps(steps.start // self._g_steps)
         for start in range(0, self._g_steps, self._turn_steps):
-            turn = steps[start : start + self._turn_steps]
+            turn = whole[start : start + self._turn_steps]
             first, last = (
                 pretrained + step * self._d_steps // self._g_steps
                 for step in (turn.start, turn.stop)
             )
-            yield Turn(turn, range(first, last))
+            if part := range(max(turn.start, steps.start), min(turn.stop, steps.stop)):
+                yield Turn(part, range(first, last if part.stop == turn.stop else first))
 
     def steps_per_epoch(self, stage: Stage) -> int:
         """The steps of G and D together."""

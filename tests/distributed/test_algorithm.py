@@ -161,6 +161,31 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
         shorter.steps.pretrain_generator(range(1))
 
 
+def test_a_run_resumed_within_any_epoch_ends_as_an_unbroken_one(algorithm, monkeypatch, tmp_path):
+    monkeypatch.setattr("rlcap.training.schedule._LSTM_SEGMENT", 3)  # which splits a turn of four
+    settings = {"schedule.generator_pretrain_epochs": 1, "resources.checkpoint_minutes": 0}
+    settings |= {"discriminator.max_accuracy": None}
+    gan, copies = algorithm(settings, tmp_path / "unbroken"), []
+    save = gan.checkpoints.save_within_epoch
+
+    def save_and_copy(state):
+        save(state)
+        if "within_epoch" in state:
+            copies.append(shutil.copytree(tmp_path / "unbroken", tmp_path / str(len(copies))))
+
+    def untimed(history):
+        return [{k: v for k, v in each.items() if not k.startswith("seconds")} for each in history]
+
+    gan.checkpoints.save_within_epoch = save_and_copy
+    history, expected = untimed(finish(gan)), networks(gan)
+    assert len(copies) == 4
+    for folder in copies:
+        gan = algorithm(settings, folder)
+        assert gan.get_state()["within_epoch"][0] == 1
+        assert untimed(finish(gan)) == history
+        assert_same(networks(gan), expected)
+
+
 @pytest.fixture(scope="module")
 def filled_cache(algorithm, tmp_path_factory):
     """The stage cache after one trial of a search over the stages' lengths."""

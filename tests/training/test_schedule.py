@@ -10,17 +10,25 @@ from rlcap.training.schedule import Schedule, Stage
     d=st.floats(0, 3),
     turn=st.none() | st.integers(1, 9),
     per_epoch=st.integers(1, 30),
+    kind=st.sampled_from(["lstm", "vlm"]),
 )
-def test_turns_take_every_step_once_and_in_order(g, d, turn, per_epoch):
+def test_turns_take_every_step_once_and_in_order(g, d, turn, per_epoch, kind):
     counts = {"generator_epochs": g, "discriminator_epochs": d, "turn_batches": turn}
-    schedule = Schedule(load_config({"schedule": counts}), 4, 4 * per_epoch - 1)
-    turns = [each for epoch in range(3) for each in schedule.turns(epoch)]
+    schedule = Schedule(
+        load_config({"schedule": counts, "generator.kind": kind}), 4, 4 * per_epoch - 1
+    )
+    segments = [each for epoch in range(3) for each in schedule.segments(Stage.ADVERSARIAL, epoch)]
+    turns = [each for steps in segments for each in schedule.turns(steps)]
     of_g = [step for each in turns for step in each.generator]
     of_d = [step for each in turns for step in each.discriminator]
     pretrained = schedule.pretraining(schedule.lengths[Stage.PRETRAIN_D] - 1).stop
     assert of_g == list(range(3 * max(1, round(g * per_epoch))))
     assert of_d == list(range(pretrained, pretrained + 3 * max(d > 0, round(d * per_epoch))))
-    assert len(turns) == 3 if turn is None else max(len(each.generator) for each in turns) <= turn
+    assert (
+        len(turns) == len(segments)
+        if turn is None
+        else max(len(each.generator) for each in turns) <= turn
+    )
 
 
 def test_a_discriminator_with_no_use_is_not_trained():
@@ -29,7 +37,7 @@ def test_a_discriminator_with_no_use_is_not_trained():
     for unused in ({"reward.discriminator": 0}, no_rounds | {"decoding.method": "beam"}):
         schedule = Schedule(load_config(None, unused), 4, 40)
         assert schedule.lengths[Stage.PRETRAIN_D] == 0
-        assert not any(turn.discriminator for turn in schedule.turns(0))
+        assert not any(turn.discriminator for turn in schedule.turns(schedule.policy_steps(0)))
 
 
 def test_short_epochs_follow_one_another():
