@@ -151,7 +151,7 @@ class Captioner:
     ) -> Sequence[Sequence[tuple[str, float | None]]]:
         features = Features(*(torch.tensor(each).to(self._device) for each in arrays))
         if rated:
-            return decoder.describe(features, first)
+            return decoder.describe(features, first, self.model.confidence)
         return [[(text, None) for text in texts] for texts in decoder.caption(features, first)]
 
 

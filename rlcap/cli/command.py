@@ -33,10 +33,17 @@ _DECODING = {
     "--min-length": (int, "Fewest words in a caption."),
     "--max-length": (int, "Most words in a caption."),
     "--length-bonus": (float, "Favours longer captions above 0.  [default: the model's own]"),
+    "--max-characters": (int, "Most characters in a caption.  [default: the model's own]"),
 }
 
 
 def decoding_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--ban",
+        multiple=True,
+        metavar="PHRASE",
+        help="Keep this out of every caption, besides the model's own bans. May be repeated.",
+    )(command)
     for name, (kind, text) in reversed(_DECODING.items()):
         command = click.option(name, type=kind, help=text)(command)
     return command

@@ -1,37 +1,55 @@
-"""From image features to captions: beam search, sampling, or consensus, which combines them."""
+"""From image features to captions: beam search, sampling, or consensus, which combines them.
 
-from collections.abc import Callable
-from functools import cached_property
+Under house rules, an image is first decoded as if there were none. It is decoded again only if its
+caption breaks one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlcap.data.vocabulary import END, Vocabulary
-from rlcap.generators.beam_search import beam_search
-from rlcap.generators.consensus import agreement
+from rlcap.generators.confidence import PRIOR, ConfidenceFit
+from rlcap.generators.house_rules import HouseRules
 from rlcap.generators.interface import Generator, Step
+from rlcap.generators.judging import SIGNAL_SAMPLES, Judge, forced_log_probs
 from rlcap.generators.options import DecodingOptions
-from rlcap.generators.sampling import generate, truncate
-from rlcap.generators.words import WordConverter
+from rlcap.generators.writer import Writer
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
 from rlcap.models.tokens import pad_captions
 from rlcap.runtime.cuda_graphs import CudaGraphed
-from rlcap.runtime.errors import UserError
-from rlcap.runtime.rng import fold_in, make_key
 
 _CONSENSUS_CANDIDATES, _CONSENSUS_SAMPLES = 10, 48
-_CONSENSUS_TEMPERATURE = 1.2  # above 1, since policy gradient makes G overconfident
-_RERANKING_WEIGHT = 0.07  # of a candidate's log-probability and of D's logit, beside its agreement
 _SAMPLES_PER_CAPTION = 4  # how many are drawn for each distinct caption that is asked for
-_MAX_TOKENS_PER_WORD, _MAX_TOKENS = 4, 1024  # when `max_length` raises G's own limit
+_RETRY_SAMPLES = 16
+_RETRY_SEARCHES = ((6, 0), (16, 8), (64, 20))  # each one's beam and brevity
+
+
+class _Candidate(NamedTuple):
+    tokens: list[int]
+    score: float
+    """From the search, before any reranking. It is -inf if unfinished, and 0 for a sample."""
+
+
+class _Batch(NamedTuple):
+    vectors: Tensor  # [B, F]
+    numbers: Tensor  # [B] each image's place in the whole input
+    prefilled: Step
+    samples: Tensor | None  # [B, S, T], in consensus
 
 
 class Decoder:
     """Writes captions with a frozen G. In consensus, D reranks them if there is one.
 
-    `vocabulary` holds the words that D reads.
+    `vocabulary` holds the words that D reads. `first` is the place of a call's first image in the
+    whole input, which seeds sampling. An image for which no caption keeps to the house rules has an
+    empty list or, in the methods for stored features, an empty caption.
     """
 
     def __init__(
@@ -41,153 +59,178 @@ class Decoder:
         vocabulary: Vocabulary,
         options: DecodingOptions,
     ) -> None:
-        tokens_per_word = 1 if generator.tokenizer is vocabulary else _MAX_TOKENS_PER_WORD
-        asked = min(tokens_per_word * (options.max_length or 0) + 1, _MAX_TOKENS)
-        self._length = max(generator.max_length, asked)
-        if options.min_length >= self._length:
-            raise UserError(
-                f"The model's captions end within {self._length - 1} words. "
-                "Lower min_length, or set max_length above it."
-            )
-        self._generator, self._discriminator, self._options = generator, discriminator, options
-        self._unit = vocabulary.unit
-        self._known_words = WordConverter(generator.tokenizer, vocabulary)
-        self._all_words = WordConverter(generator.tokenizer, vocabulary, number_unknown=True)
-        self._find_candidates = CudaGraphed(self._candidates, generator.supports_cuda_graphs)
+        self._generator, self._options = generator, options
+        self._writer = Writer(generator, vocabulary, options)
+        self._judge = Judge(generator.tokenizer, discriminator, vocabulary)
+        self._rules = HouseRules(options.ban, options.max_characters, vocabulary.unit)
+        self._graphed_write = CudaGraphed(self._write, generator.supports_cuda_graphs)
+        self._keep = {  # candidates for each image
+            "beam": options.count,
+            "sample": 1 if options.count == 1 else _SAMPLES_PER_CAPTION * options.count,
+            "consensus": max(_CONSENSUS_CANDIDATES, options.beam, options.count),
+        }[options.method]
+        self._beam = max(options.beam, self._keep)
 
     def caption(self, features: Features, first: int = 0) -> list[list[str]]:
-        """Each image's distinct captions, the best first.
-
-        `first` is the first image's place in the whole input, which seeds sampling.
-        """
-        return self._caption(torch.arange(len(features.vectors)), features.take, first)
-
-    def describe(self, features: Features, first: int = 0) -> list[list[tuple[str, float]]]:
-        """Each caption with its agreement with G's samples, from 0 to 1."""
-        described = []
-        for image, texts in enumerate(self.caption(features, first)):
-            prefilled = self._generator.prefill(features.take(torch.tensor([image])))
-            samples = self._consensus_samples(prefilled)
-            rows = pad_captions(self._generator.tokenizer.encode(texts), self._length)
-            words = self._all_words(torch.cat([rows[None].to(samples.device), samples], dim=1))
-            scores = agreement(words[:, : len(texts)], words[:, len(texts) :])[0] / 10
-            described.append(list(zip(texts, scores.tolist(), strict=True)))
-        return described
+        """Each image's distinct captions, the best first."""
+        batches = self._decode_all(torch.arange(len(features.vectors)), features.take, first)
+        return [list(own) for _, found in batches for own in found]
 
     def caption_stored(self, features: StoredFeatures, images: np.ndarray) -> list[str]:
         """The best caption for each of some rows of a dataset."""
-        return [texts[0] for texts in self._caption(torch.tensor(images), features.__getitem__, 0)]
+        batches = self._decode_all(torch.tensor(images), features.__getitem__)
+        return [next(iter(own), "") for _, found in batches for own in found]
 
-    def _caption(
-        self, images: Tensor, load: Callable[[Tensor], Features], first: int
-    ) -> list[list[str]]:
-        ranked: list[list[list[int]]] = []
-        for batch in filter(len, images.split(self._images_at_once())):
-            ranked += self.ranked_tokens(load(batch), first + len(ranked))
-        # Different tokens can spell the same text.
-        texts = (dict.fromkeys(self._generator.tokenizer.decode(rows)) for rows in ranked)
-        return [list(distinct)[: self._options.count] for distinct in texts]
+    def describe(
+        self, features: Features, first: int = 0, fit: ConfidenceFit | None = None
+    ) -> list[list[tuple[str, float]]]:
+        """As `caption`, with each caption's confidence. `fit` is the model's, if it has one."""
+        images, described = torch.arange(len(features.vectors)), []
+        for batch, found in self._decode_all(images, features.take, first, SIGNAL_SAMPLES):
+            values = self._confidences(batch, found, fit).tolist()
+            described += [
+                list(zip(*each, strict=False)) for each in zip(found, values, strict=True)
+            ]
+        return described
+
+    def describe_stored(
+        self, features: StoredFeatures, images: np.ndarray, fit: ConfidenceFit | None = None
+    ) -> tuple[list[str], np.ndarray]:
+        """As `caption_stored`, with the confidences [I]. An empty caption's is 0."""
+        return self._rate_stored(features, images, lambda *each: self._confidences(*each, fit))
+
+    def signals_stored(
+        self, features: StoredFeatures, images: np.ndarray
+    ) -> tuple[list[str], np.ndarray]:
+        """As `caption_stored`, with the signals [I, 3] that `fit_confidence` takes."""
+        texts, signals = self._rate_stored(features, images, self._signals)
+        return texts, signals.reshape(-1, len(PRIOR.weights))  # also for no images
 
     @torch.no_grad()
     def ranked_tokens(self, features: Features, first: int = 0) -> list[list[list[int]]]:
         """For each image of one batch, its candidate captions as token ids, the best first."""
+        return [[each.tokens for each in own] for own in self._decode(features, first)[1]]
+
+    def _rate_stored(
+        self, features: StoredFeatures, images: np.ndarray, rate: Callable[..., np.ndarray]
+    ) -> tuple[list[str], np.ndarray]:
+        texts, values, load = [], list[np.ndarray](), features.__getitem__
+        for batch, found in self._decode_all(torch.tensor(images), load, 0, SIGNAL_SAMPLES):
+            texts += [next(iter(own), "") for own in found]
+            values.extend(rate(batch, found)[:, 0])
+        return texts, np.array(values)
+
+    def _decode_all(
+        self, images: Tensor, load: Callable[[Tensor], Features], first: int = 0, samples: int = 0
+    ) -> Iterator[tuple[_Batch, list[dict[str, _Candidate]]]]:
+        """In batches that leave room for `samples`. Each is valid until the next is asked for."""
+        rows = _CONSENSUS_SAMPLES if self._options.method == "consensus" else samples
+        for part in filter(len, images.split(self._images_at_once(max(rows, self._beam)))):
+            batch, ranked = self._decode(load(part), first)
+            yield batch, [self._distinct(own) for own in ranked]
+            first += len(part)
+
+    def _images_at_once(self, rows_per_image: int) -> int:
+        return max(1, self._generator.rows_at_once() // rows_per_image)
+
+    def _distinct(self, candidates: Sequence[_Candidate]) -> dict[str, _Candidate]:
+        """The first `count` texts. Different tokens can spell the same text."""
+        texts, found = self._generator.tokenizer.decode([each.tokens for each in candidates]), {}
+        for text, candidate in zip(texts, candidates, strict=True):
+            if text not in found and len(found) < self._options.count:
+                found[text] = candidate
+        return found
+
+    @torch.no_grad()
+    def _decode(self, features: Features, first: int) -> tuple[_Batch, list[list[_Candidate]]]:
         numbers = first + torch.arange(len(features.vectors), device=features.vectors.device)
-        captions, scores, *samples = self._find_candidates(*features, numbers)
-        if samples:
-            scores = self._consensus_scores(features.vectors, captions, scores, *samples)
-            scores, order = scores.sort(dim=1, descending=True, stable=True)
-            captions = captions.take_along_dim(order[..., None], dim=1)
-        return [
-            [row for row, keep in zip(rows, finished, strict=True) if keep] or rows[:1]
-            for rows, finished in zip(captions.tolist(), scores.isfinite().tolist(), strict=True)
-        ]
+        captions, scores, prefilled, samples = self._graphed_write(*features, numbers)
+        batch = _Batch(features.vectors, numbers, prefilled, samples)
+        ranked = self._rank(batch, captions, scores)
+        return batch, self._keep_to_rules(batch, ranked) if self._rules else ranked
 
-    def _images_at_once(self) -> int:
-        options = self._options
-        samples = {"sample": _SAMPLES_PER_CAPTION * options.count, "consensus": _CONSENSUS_SAMPLES}
-        rows = max(samples.get(options.method, 1), options.beam, options.count)
-        return max(1, self._generator.rows_at_once() // rows)
+    def _write(
+        self, vectors: Tensor, grids: Tensor, numbers: Tensor
+    ) -> tuple[Tensor, Tensor, Step, Tensor | None]:
+        """Captions [B, K, T], their scores [B, K], the prefill and, in consensus, samples."""
+        prefilled, samples = self._generator.prefill(Features(vectors, grids)), None
+        if self._options.method == "sample":
+            captions = self._writer.sample(prefilled, numbers, range(self._keep), natural=False)
+            return captions, torch.zeros(captions.shape[:2]), prefilled, None
+        if self._options.method == "consensus":
+            samples = self._writer.consensus_samples(prefilled, _CONSENSUS_SAMPLES)
+        return *self._writer.search(prefilled, self._keep, self._beam), prefilled, samples
 
-    def _candidates(self, vectors: Tensor, grids: Tensor, numbers: Tensor) -> tuple[Tensor, ...]:
-        """Captions [B, K, T], their scores [B, K] and, in consensus, samples [B, S, T]."""
-        prefilled, options = self._generator.prefill(Features(vectors, grids)), self._options
-        match options.method:
-            case "beam":
-                return self._search(prefilled, options.count)
-            case "sample":
-                return self._sample(prefilled, numbers)
-            case "consensus":
-                keep = max(_CONSENSUS_CANDIDATES, options.beam, options.count)
-                return *self._search(prefilled, keep), self._consensus_samples(prefilled)
+    def _rank(self, batch: _Batch, captions: Tensor, scores: Tensor) -> list[list[_Candidate]]:
+        """Each image's finished candidates, the best first, or else an unfinished one."""
+        if batch.samples is not None:
+            order = self._judge.consensus_order(batch.vectors, captions, scores, batch.samples)
+            captions, scores = captions.take_along_dim(order[..., None], 1), scores.gather(1, order)
+        pairs = zip(captions.tolist(), scores.tolist(), strict=True)
+        found = (list(map(_Candidate, *pair)) for pair in pairs)
+        return [[each for each in own if each.score > -np.inf] or own[:1] for own in found]
 
-    def _search(self, prefilled: Step, keep: int) -> tuple[Tensor, Tensor]:
-        bonus = self._options.length_bonus
+    def _keep_to_rules(
+        self, batch: _Batch, ranked: list[list[_Candidate]]
+    ) -> list[list[_Candidate]]:
+        chosen = [list(self._distinct(own).values()) for own in ranked]
+        kept = [self._within_rules(own) for own in chosen]
+        pending = [image for image, own in enumerate(chosen) if len(kept[image]) < len(own)]
+        for write, width in self._retries():
+            images = torch.tensor(pending, dtype=torch.int64, device=batch.numbers.device)
+            for some in filter(len, images.split(self._images_at_once(width))):
+                prefilled = self._generator.select(batch.prefilled, some)
+                samples = None if batch.samples is None else batch.samples[some]
+                part = _Batch(batch.vectors[some], batch.numbers[some], prefilled, samples)
+                found = self._rank(part, *write(part, width))
+                for image, own in zip(some.tolist(), found, strict=True):
+                    kept[image] += self._within_rules(own)
+            pending = [image for image in pending if not kept[image]]
+        return kept
 
-        def processor(log_probs: Tensor, written: Tensor) -> Tensor:
-            if bonus:  # the search adds it for every token, and only words are to earn it
-                log_probs[:, self._non_words] -= bonus
-            return self._limit_length(log_probs, written)
+    def _retries(self) -> Iterator[tuple[Callable[[_Batch, int], tuple[Tensor, Tensor]], int]]:
+        """Ways to write captions again, the cheapest first, and the rows that an image takes."""
+        if self._options.method == "sample":
+            yield self._resample, max(_RETRY_SAMPLES, self._keep)
+        for beam, brevity in _RETRY_SEARCHES:
+            yield partial(self._search_again, brevity), max(beam, self._beam)
 
-        beam = max(self._options.beam, keep)
-        return beam_search(self._generator, prefilled, beam, processor, keep, bonus, self._length)
+    def _resample(self, batch: _Batch, count: int) -> tuple[Tensor, Tensor]:
+        draws = range(self._keep, self._keep + count)
+        captions = self._writer.sample(batch.prefilled, batch.numbers, draws, natural=True)
+        return captions, torch.zeros(captions.shape[:2])
 
-    def _sample(self, prefilled: Step, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        options = self._options
-        count = 1 if options.count == 1 else _SAMPLES_PER_CAPTION * options.count
-        image_keys = fold_in(make_key("decoding", options.seed), numbers)
-        keys = fold_in(image_keys[:, None], torch.arange(count, device=numbers.device))
+    def _search_again(self, brevity: float, batch: _Batch, beam: int) -> tuple[Tensor, Tensor]:
+        return self._writer.search(batch.prefilled, self._keep, beam, self._rules, brevity)
 
-        def processor(logits: Tensor, written: Tensor) -> Tensor:
-            logits = self._limit_length(logits.float(), written) / options.temperature
-            return truncate(logits, options.top_k, options.top_p)
+    def _within_rules(self, candidates: list[_Candidate]) -> list[_Candidate]:
+        """Under a limit on characters, a caption that reached G's own limit does not count."""
+        if self._rules.max_characters:
+            candidates = [each for each in candidates if END in each.tokens]
+        texts = self._generator.tokenizer.decode([each.tokens for each in candidates])
+        verdicts = zip(texts, self._rules.allows(texts), strict=True)
+        return list(compress(candidates, map(all, verdicts)))
 
-        episodes = generate(
-            self._generator, prefilled, keys, processor=processor, max_length=self._length
-        )
-        return episodes.tokens.unflatten(0, keys.shape), torch.zeros(keys.shape)
+    def _confidences(
+        self, batch: _Batch, found: list[dict[str, _Candidate]], fit: ConfidenceFit | None
+    ) -> np.ndarray:
+        return (fit or PRIOR)(self._signals(batch, found), batch.vectors.float().cpu().numpy())
 
-    def _consensus_samples(self, prefilled: Step) -> Tensor:
-        # All images use the same keys, so a photo's caption does not depend on its position.
-        numbers = torch.arange(_CONSENSUS_SAMPLES, device=prefilled.logits.device)
-        keys = fold_in(make_key("consensus"), numbers).expand(len(prefilled.logits), -1)
-
-        def processor(logits: Tensor, written: Tensor) -> Tensor:
-            return logits.div_(_CONSENSUS_TEMPERATURE)
-
-        episodes = generate(
-            self._generator, prefilled, keys, processor=processor, max_length=self._length
-        )
-        return episodes.tokens.unflatten(0, keys.shape)
-
-    def _consensus_scores(
-        self, vectors: Tensor, candidates: Tensor, scores: Tensor, samples: Tensor
-    ) -> Tensor:
-        count = candidates.shape[1]
-        if self._discriminator:
-            words = self._known_words(candidates).flatten(0, 1)
-            logits = self._discriminator(words, vectors).unflatten(0, scores.shape)  # [B, K, B]
-            scores = scores + logits.diagonal(dim1=0, dim2=2).T
-        words = self._all_words(torch.cat([candidates, samples], dim=1))
-        return agreement(words[:, :count], words[:, count:]) + _RERANKING_WEIGHT * scores
-
-    def _limit_length(self, scores: Tensor, written: Tensor) -> Tensor:
-        """Bans the end token before `min_length` words, and any new word after `max_length`."""
-        shortest, longest = self._options.min_length, self._options.max_length
-        if not written.shape[1]:
-            scores[:, END] = -torch.inf
-        elif shortest > 1 or longest:
-            words = 1 + self._word_starts[written[:, 1:]].sum(dim=1)
-            scores[:, END].masked_fill_(words < shortest, -torch.inf)
-            if longest:
-                banned = (words >= longest)[:, None] & self._word_starts
-                scores[:, : banned.shape[1]].masked_fill_(banned, -torch.inf)
-        return scores
-
-    @cached_property
-    def _word_starts(self) -> Tensor:
-        starts = self._generator.tokenizer.word_starts(self._unit)
-        return torch.tensor(starts, device=self._generator.device)
-
-    @cached_property
-    def _non_words(self) -> Tensor:
-        return (~self._word_starts).nonzero()[:, 0]
+    @torch.no_grad()
+    def _signals(self, batch: _Batch, found: list[dict[str, _Candidate]]) -> np.ndarray:
+        """[B, K, 3], and NaN where an image has fewer than K captions."""
+        sizes, device = np.array([len(own) for own in found]), batch.numbers.device
+        shape, blank = (len(found), max(1, sizes.max())), _Candidate([END], 0)
+        rows = [e for own in found for e in [*own.values(), *[blank] * (shape[1] - len(own))]]
+        captions = pad_captions([row.tokens for row in rows], self._writer.length)
+        captions = captions.unflatten(0, shape).to(device)
+        scores = torch.tensor([row.score for row in rows], device=device).view(shape)
+        if self._options.method != "sample" and scores.isfinite().all():
+            log_probs = self._writer.without_bonus(captions, scores)
+        else:
+            log_probs = forced_log_probs(self._generator, batch.prefilled, captions)
+        if (samples := batch.samples) is None:
+            samples = self._writer.consensus_samples(batch.prefilled, SIGNAL_SAMPLES)
+        signals = self._judge.signals(batch.vectors, captions, log_probs, samples)
+        signals[np.arange(shape[1]) >= sizes[:, None]] = np.nan
+        return signals

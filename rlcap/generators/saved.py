@@ -18,6 +18,7 @@ from rlcap.generators.building import (
     build_generator,
     build_tokenizer,
 )
+from rlcap.generators.confidence import ConfidenceFit
 from rlcap.generators.interface import Generator, Tokenizer
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.vlm.architecture import adapter_config, vlm_architecture
@@ -32,8 +33,9 @@ from rlcap.storage.formats import MODEL
 _GENERATOR_FILES = {"lstm": "model.safetensors", "vlm": "adapter_model.safetensors"}
 _DISCRIMINATOR_FILE = "discriminator.safetensors"
 _RECORD_FILE = "trained_on.safetensors"
+_CONFIDENCE_FILE = "confidence.safetensors"
 _ADAPTER_CONFIG = "adapter_config.json"
-_STORED_OPTIONS = ("method", "beam", "length_bonus")
+_STORED_OPTIONS = ("method", "beam", "length_bonus", "ban", "max_characters")
 _UNTRAINED_MAX_LENGTH = 128
 
 
@@ -54,6 +56,8 @@ class SavedModel:
     provenance: dict[str, Any]
     """The `config` that trained it, and the `validation` scores of its epoch."""
     record: TrainingRecord = field(default_factory=TrainingRecord.empty)
+    confidence: ConfidenceFit | None = None
+    """Without a fit, captions get the confidence of `confidence.PRIOR`."""
 
     def save(self, folder: Folder) -> None:
         """The manifest is removed first and written last, so a half-written model never loads."""
@@ -62,6 +66,8 @@ class SavedModel:
         files[_RECORD_FILE] = self.record.to_bytes()
         if self.discriminator:
             files[_DISCRIMINATOR_FILE] = self.discriminator.weights
+        if self.confidence:
+            files[_CONFIDENCE_FILE] = self.confidence.to_bytes()
         folder.remove(MODEL.manifest)
         for name, content in files.items():
             folder.write(name, content)
@@ -124,6 +130,9 @@ class SavedModel:
                 TrainingRecord.from_bytes(read(_RECORD_FILE))
                 if _RECORD_FILE in manifest["checksums"]
                 else TrainingRecord.empty(complete=False),
+                _parse_confidence(read(_CONFIDENCE_FILE))
+                if _CONFIDENCE_FILE in manifest["checksums"]
+                else None,
             )
         except KeyError as error:
             raise UserError(f"{folder}/{MODEL.manifest} lacks {error}. Restore it.") from None
@@ -172,6 +181,13 @@ def _parse(weights: bytes, file: str) -> dict[str, Tensor]:
         return safetensors.torch.load(weights)
     except SafetensorError as error:
         raise _wrong_file(file, str(error)) from None
+
+
+def _parse_confidence(content: bytes) -> ConfidenceFit:
+    try:
+        return ConfidenceFit.from_bytes(content)
+    except (SafetensorError, KeyError) as error:
+        raise _wrong_file(_CONFIDENCE_FILE, str(error)) from None
 
 
 def _copy(targets: dict[str, Any], weights: dict[str, Tensor], file: str) -> None:

@@ -88,6 +88,8 @@ class Decoding(Arguments):
     method: Literal["beam", "sample", "consensus"] = optional()
     beam: int = Field(ge=1, le=100)
     length_bonus: float = Field(default=0, ge=-10, le=10)
+    ban: list[str] = optional()
+    max_characters: Count | None = optional()
 
 
 class ModelManifest(Schema):
