@@ -1,12 +1,16 @@
-"""Bootstrap confidence intervals and a paired test over images, with a fixed seed."""
+"""Confidence intervals and paired tests over images. Resampling uses a fixed seed."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from rlcap.metrics.scorer import METRICS, metrics_of
 
 _PERCENTILES = (2.5, 97.5)
+_ERROR_RATE = 0.05
 # More images than this are resampled in random groups. That bounds the time, and changes an
 # interval's width by about 1%, which is less than the sampling error of 1,000 resamples.
 _POOLS = 5_000
@@ -39,6 +43,52 @@ def compare(ours: np.ndarray, theirs: np.ndarray, resamples: int) -> dict[str, d
             "p_value": (as_extreme[column].item() + 1) / (resamples + 1),
         }
         for column, name in enumerate(METRICS)
+    }
+
+
+def paired_differences(ours: np.ndarray, theirs: np.ndarray) -> dict[str, dict[str, float]]:
+    """For each metric: the baseline (`theirs`), the difference and its standard error.
+
+    The error is the difference's standard deviation under random swaps of the two systems'
+    captions. It is added up from each single swap, which is exact for a mean and close for BLEU.
+    """
+    system_total, baseline_total = ours.sum(axis=0), theirs.sum(axis=0)
+    baseline = metrics_of(baseline_total)
+    difference, swap = metrics_of(system_total) - baseline, ours - theirs
+    after_a_swap = metrics_of(system_total - swap) - metrics_of(baseline_total + swap)
+    errors = np.linalg.norm(after_a_swap - difference, axis=0) / 2
+    rows = np.column_stack([baseline, difference, errors]).tolist()
+    return {name: _paired(*row) for name, row in zip(METRICS, rows, strict=True)}
+
+
+def paired_means(ours: Sequence[float], theirs: Sequence[float]) -> dict[str, float]:
+    """As `paired_differences`, for the mean of one value for each image."""
+    gaps = np.subtract(ours, theirs)
+    return _paired(np.mean(theirs), gaps.mean(), np.linalg.norm(gaps) / len(gaps))
+
+
+def _paired(baseline: Any, difference: Any, error: Any) -> dict[str, float]:
+    values = {"baseline": baseline, "difference": difference, "standard_error": error}
+    return {name: float(value) for name, value in values.items()}
+
+
+def after_choosing(
+    test: dict[str, Any], candidates: int, *, both_chosen: bool = False
+) -> dict[str, Any]:
+    """Adds a 95% interval and a p-value to a paired difference whose system was chosen, on the
+    same images, as the best of `candidates`. With `both_chosen`, the baseline is one of them too.
+
+    Bonferroni's correction makes them hold for all the comparisons that could have been picked.
+    """
+    candidates = max(candidates, 1 + both_chosen)
+    comparisons = math.comb(candidates, 2) if both_chosen else candidates
+    difference, error = test["difference"], test["standard_error"]
+    margin = -NormalDist().inv_cdf(_ERROR_RATE / 2 / comparisons) * error
+    both_tails = math.erfc(abs(difference) / max(error, _TOLERANCE) / math.sqrt(2))
+    return test | {
+        "candidates": candidates,
+        "interval": [difference - margin, difference + margin],
+        "p_value": min(1.0, comparisons * both_tails),
     }
 
 

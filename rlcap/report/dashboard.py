@@ -12,6 +12,7 @@ from rlcap.storage.formats import RUN
 from rlcap.storage.runs import EVENTS
 
 _REFRESH_SECONDS = 10
+_MAX_EPOCHS = 1000  # with pictures and captions; by default TensorBoard keeps ten of them
 
 
 def tensorboard(run: PathLike, port: int | None = None) -> str:
@@ -29,7 +30,12 @@ def tensorboard(run: PathLike, port: int | None = None) -> str:
     board = program.TensorBoard()
     # Each epoch has its own events file, and the fast loader would start a second server.
     board.configure(
-        logdir=logdir, host="127.0.0.1", port=port, load_fast="false", reload_multifile=True
+        logdir=logdir,
+        host="127.0.0.1",
+        port=port,
+        load_fast="false",
+        reload_multifile=True,
+        samples_per_plugin={"images": _MAX_EPOCHS, "text": _MAX_EPOCHS},
     )
     try:
         return board.launch()

@@ -12,7 +12,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageDraw
+import matplotlib
+from PIL import Image, ImageDraw, ImageFont
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
@@ -25,7 +26,8 @@ from rlcap.storage.folder import Folder
 from rlcap.storage.runs import EVENTS
 
 _BEST = "val/best"
-_PHOTOS, _SIDE, _CAPTION_HEIGHT = 6, 160, 64
+_PHOTOS, _SIDE, _CAPTION_HEIGHT = 6, 160, 80
+_FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's own is only ASCII
 
 
 def write_events(
@@ -63,9 +65,11 @@ def _summaries(
         for name, value in {**record, _BEST: record["best"]}.items():
             if "/" in name:
                 yield epoch, scalar(name, value)
+        if record["stage"] == "adversarial":
+            yield epoch, scalar("val/collapsed", float(record.get("collapsed", False)))
         if captions := record.get("captions", [])[:_PHOTOS]:
             yield epoch, _contact_sheet(photos, captions)
-            # The picture's font has only Latin letters. TensorBoard reads text as Markdown.
+            # The picture's font lacks some scripts. TensorBoard reads text as Markdown.
             lines = html.escape("\n".join(captions))
             yield epoch, text("samples/captions", f"<pre>{lines}</pre>")
 
@@ -73,11 +77,12 @@ def _summaries(
 def _contact_sheet(photos: Sequence[str], captions: Sequence[str]) -> Summary:
     cell = _SIDE + _CAPTION_HEIGHT
     sheet = Image.new("RGB", (3 * _SIDE, 2 * cell), "white")
+    font = ImageFont.truetype(_FONT, 11)
     for index, (path, caption) in enumerate(zip(photos, captions, strict=False)):
         left, top = index % 3 * _SIDE, index // 3 * cell
         sheet.paste(_picture(path), (left, top))
-        lines = textwrap.fill(caption, 26)
-        ImageDraw.Draw(sheet).text((left + 3, top + _SIDE), lines, "black", font_size=12, spacing=1)
+        lines = textwrap.fill(caption, 24, max_lines=6, placeholder="…")
+        ImageDraw.Draw(sheet).text((left + 3, top + _SIDE), lines, "black", font, spacing=2)
     content = io.BytesIO()
     sheet.save(content, "JPEG", quality=85)
     image = Summary.Image(

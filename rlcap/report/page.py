@@ -10,6 +10,7 @@ import jinja2
 
 from rlcap.config.files import load_config, read_run_manifest
 from rlcap.data.store import Dataset
+from rlcap.metrics.scorer import METRICS
 from rlcap.report import pictures, wording
 from rlcap.report.ranking import effects
 from rlcap.report.spreadsheets import csv_bytes
@@ -48,7 +49,9 @@ def write_report(run: PathLike) -> str:
         best = trial_folder(folder, result["trial"])
         settings = manifest | result["trials"][result["trial"] - 1]["settings"]
         sections = _search_sections(result)
-        folder.write(_TABLE, csv_bytes(wording.trial_records(result["trials"], result["metric"])))
+        records = wording.trial_records(result["trials"], result["trial_metric"])
+        folder.write(_TABLE, csv_bytes(records))
+    history = best.read_json(HISTORY)
     shown = [*wording.EPOCH_COUNTS, *(result["trials"][0]["settings"] if sections else ())]
     return render(
         folder,
@@ -56,10 +59,12 @@ def write_report(run: PathLike) -> str:
         keep_also=() if is_finished(folder) else _validation_photos(folder),
         result=result,
         verdict=wording.verdict(result),
-        findings=wording.findings(result),
+        findings=wording.findings(result, history),
+        scores=wording.score_cells(result, [*METRICS, "vocabulary", "distinct"]),
+        decoding_note=wording.decoding_note(result),
         schedule={wording.long_name(key): settings[key] for key in shown},
         command=shlex.join(["rlcap", "train", _short_path(folder, BEST_CONFIG), "--out", "RUN"]),
-        curves=pictures.learning_curves(best.read_json(HISTORY), result["metric"]),
+        curves=pictures.learning_curves(history, result),
         gallery=result["gallery"],
         **sections,
     )
@@ -99,9 +104,15 @@ def _short_path(folder: Folder, name: str) -> str:
 
 
 def _search_sections(result: dict[str, Any]) -> dict[str, Any]:
-    ended = [trial for trial in result["trials"] if trial["status"] in ENDED]
-    parts: dict[str, Any] = {"trials": wording.trial_cells(result["trials"], result["metric"])}
+    trials, metric = result["trials"], result["trial_metric"]
+    parts: dict[str, Any] = {"trials": wording.trial_cells(trials, metric)}
+    ended = [trial for trial in trials if trial["status"] in ENDED]
+    if result["decoding"] != "beam" and any(trial["status"] == "pruned" for trial in ended):
+        # A pruned trial has only a score by beam search, so all are set side by side on that.
+        ended = [trial | {"score": trial.get("curve_score") or trial["score"]} for trial in ended]
+        metric += " by beam search"
     if len(ended) > 1 and ended[0]["settings"]:
-        parts["scatter"] = pictures.scores_by_setting(ended, result["trial"], result["metric"])
+        parts["compared_by"] = metric
+        parts["scatter"] = pictures.scores_by_setting(ended, result["trial"], metric)
         parts["effects"] = {wording.long_name(key): gap for key, gap in effects(ended).items()}
     return parts

@@ -1,14 +1,13 @@
-"""The report's plots, as data URLs of SVG images."""
+"""The report's plots. Each is an image of its own, so that a narrow page can stack them."""
 
 import base64
 import io
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from rlcap.report.ranking import is_numeric
 from rlcap.report.wording import long_name
@@ -16,95 +15,134 @@ from rlcap.runtime.printable import printable
 
 History = Sequence[Mapping[str, Any]]
 
-_HELD_OUT = ("real", "generated", "mismatched")
+_INCHES = 3.4, 2.6  # about as wide as a phone, so text keeps its size there
+_HELD_OUT = {"real": "C4.-", "generated": "C8.--", "mismatched": "C9.:"}
+_STAGES = {"start": "C7", "pre-train G": "C0", "adversarial": "C2"}
+_TRIALS = {"pruned": ("x", "0.5", 36), "done": ("o", "C0", 36), "winner": ("*", "C1", 170)}
+_CURVES = (
+    "val/function",
+    "val/vocabulary",
+    "val/distinct",
+    "generator/likelihood_loss",
+    "generator/reward",
+    "reward/match",
+    "generator/kl",
+    "generator/entropy",
+    "generator/clipped",
+)
 
 
-def learning_curves(history: History, metric: str) -> str:
-    """One panel for each metric that the run has, and one line in it for each stage."""
-    names = [f"val/{metric}", "val/vocabulary", "val/distinct"]
-    names += ["generator/likelihood_loss", "generator/reward", "held_out/real"]
-    names = [name for name in names if any(name in record for record in history)]
-    stages = list(dict.fromkeys(record["stage"] for record in history))
-    figure, lines = _figure(len(names), 3), {}
-    for name, axes in zip(names, _panels(figure, len(names), 3, "epoch"), strict=True):
-        if name.startswith("held_out/"):
-            axes.set_title("D's accuracy on validation")
-            for kind, style in zip(_HELD_OUT, ("-", "--", ":"), strict=True):
-                axes.plot(*_points(history, f"held_out/{kind}"), style, color="0.25", label=kind)
-            axes.set_ylim(0, 1.02)
-            axes.legend(frameon=False, ncols=3, loc="lower center", fontsize=8, columnspacing=1)
-            continue
-        axes.set_title(name)
-        for colour, stage in enumerate(stages):
-            if (points := _points(history, name, stage))[0]:
-                (lines[stage],) = axes.plot(*points, f"C{colour}.-")
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
-    return _svg(figure)
+class Plot(NamedTuple):
+    description: str
+    url: str
+    """A data URL of an SVG image, with dark ink on no background."""
 
 
-def compared_curves(histories: Mapping[str, History], names: Sequence[str]) -> str:
-    """One panel for each metric, and one line in it for each history."""
-    figure = _figure(len(names), 3)
-    for name, axes in zip(names, _panels(figure, len(names), 3, "epoch of G"), strict=True):
-        axes.set_title(name)
-        lines = [axes.plot(*_points(history, name))[0] for history in histories.values()]
-    figure.legend(lines, histories, loc="outside upper center", ncols=4, frameon=False)
-    return _svg(figure)
+def learning_curves(history: History, result: Mapping[str, Any]) -> list[Plot]:
+    """One plot for each metric that the run has. Those of validation mark the chosen epoch."""
+    scores = [f"val/{result[key]}" for key in ("metric", "base_metric") if key in result]
+    recorded = {name for record in history for name in record}
+    names = [name for name in dict.fromkeys([*scores, *_CURVES]) if name in recorded]
+    plots = [_curve(history, name, result) for name in names]
+    if "held_out/real" in recorded:
+        axes = _epoch_axes("D's accuracy on validation")
+        for kind, style in _HELD_OUT.items():
+            axes.plot(*_points(history, f"held_out/{kind}"), style, label=kind)
+        axes.set_ylim(0, 1.02)
+        plots.append(_finished(axes))
+    return plots
 
 
-def scores_by_setting(trials: Sequence[Mapping[str, Any]], winner: int, metric: str) -> str:
-    """One panel for each searched setting, and one point in it for each trial."""
-    keys = list(trials[0]["settings"])
-    figure, marks = _figure(len(keys), 3), {}
-    styles = {"pruned": ("x", "0.55"), "done": ("o", "C0"), "winner": ("*", "C1")}
+def _curve(history: History, name: str, result: Mapping[str, Any]) -> Plot:
+    validated = name.startswith("val/")
+    axes = _epoch_axes(name + ", by beam search" * (validated and result["decoding"] != "beam"))
+
+    def draw(label: str, style: str, where: Mapping[str, Any], size: int = 5) -> None:
+        if (points := _points(history, name, where))[0]:
+            axes.plot(*points, style, label=label, markersize=size)
+
+    for stage, colour in _STAGES.items():
+        draw(stage, f"{colour}.-", {"stage": stage})
+    if validated:
+        draw("chosen", "C1*", {key: result["model"][key] for key in ("stage", "epoch")}, 11)
+        draw("collapsed", "C3x", {"collapsed": True}, 8)
+    return _finished(axes)
+
+
+def compared_curves(histories: Mapping[str, History], names: Sequence[str]) -> list[Plot]:
+    """One plot for each metric, and one line in it for each history."""
+    plots = []
+    for name in names:
+        axes = _epoch_axes(name, "epoch of G")
+        for label, history in histories.items():
+            axes.plot(*_points(history, name), label=label)
+        plots.append(_finished(axes))
+    return plots
+
+
+def scores_by_setting(trials: Sequence[Mapping[str, Any]], winner: int, metric: str) -> list[Plot]:
+    """One plot for each searched setting, and one point in it for each trial."""
     kinds = ["winner" if trial["trial"] == winner else trial["status"] for trial in trials]
-    for key, axes in zip(keys, _panels(figure, len(keys), 3), strict=True):
-        xs = [trial["settings"][key] for trial in trials]
-        if not is_numeric(xs):
-            labels = list(dict.fromkeys(map(str, xs)))
-            xs = [labels.index(str(value)) for value in xs]
-            # matplotlib would quote a control character in a warning, and SVG allows none.
-            axes.set_xticks(range(len(labels)), list(map(printable, labels)), parse_math=False)
-        else:
-            if min(xs) > 0 and max(xs) > 20 * min(xs):
-                axes.set_xscale("log")
-            if len(ticks := sorted(set(xs))) <= 6:
-                axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        for kind, (marker, colour) in styles.items():
-            rows = [row for row, each in enumerate(kinds) if each == kind]
-            if rows:
+    plots = []
+    for key in trials[0]["settings"]:
+        axes = _axes(f"val {metric}", long_name(key))
+        xs = _place_values(axes, [trial["settings"][key] for trial in trials])
+        for kind, (marker, colour, size) in _TRIALS.items():
+            if rows := [row for row, each in enumerate(kinds) if each == kind]:
                 points = [xs[row] for row in rows], [trials[row]["score"] for row in rows]
-                size = 170 if kind == "winner" else 36
-                marks[kind] = axes.scatter(*points, size, color=colour, marker=marker, alpha=0.8)
-        axes.set(xlabel=long_name(key), ylabel=f"val {metric}")
+                axes.scatter(*points, size, color=colour, marker=marker, alpha=0.8, label=kind)
         axes.margins(0.1)
-    figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
-    return _svg(figure)
+        plots.append(_finished(axes))
+    return plots
 
 
-def _points(history: History, name: str, stage: str | None = None) -> tuple[list[int], list[float]]:
+def _place_values(axes: Axes, values: list[Any]) -> list[float]:
+    """Sets up the x axis for a setting's values, and returns their positions on it."""
+    if not is_numeric(values):
+        labels = list(dict.fromkeys(map(str, values)))
+        # matplotlib would quote a control character in a warning, and SVG allows none.
+        axes.set_xticks(range(len(labels)), list(map(printable, labels)), parse_math=False)
+        if len(labels) * max(map(len, labels)) > 36:
+            axes.tick_params("x", labelrotation=20, labelsize=8)
+        return [labels.index(str(value)) for value in values]
+    if min(values) > 0 and max(values) >= 10 * min(values):
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    if len(ticks := sorted(set(values))) <= 5:
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    return values
+
+
+def _points(
+    history: History, name: str, where: Mapping[str, Any] | None = None
+) -> tuple[list[int], list[float]]:
     points = {
         epoch: record[name]
         for epoch, record in enumerate(history, 1)
-        if name in record and stage in (None, record["stage"])
+        if name in record and (where or {}).items() <= record.items()
     }
     return list(points), list(points.values())
 
 
-def _figure(panels: int, columns: int) -> Figure:
-    return Figure(figsize=(11, 0.3 + 2.6 * math.ceil(panels / columns)), layout="constrained")
+def _axes(title: str, x_label: str) -> Axes:
+    axes = Figure(figsize=_INCHES, layout="constrained").add_subplot(xlabel=x_label)
+    axes.set_title(title, fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
 
 
-def _panels(figure: Figure, count: int, columns: int, x_label: str = "") -> Iterator[Axes]:
-    for index in range(1, count + 1):
-        axes = figure.add_subplot(math.ceil(count / columns), columns, index, xlabel=x_label)
-        axes.spines[["top", "right"]].set_visible(False)
-        if x_label:
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        yield axes
+def _epoch_axes(title: str, x_label: str = "epoch") -> Axes:
+    axes = _axes(title, x_label)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    return axes
 
 
-def _svg(figure: Figure) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="svg")
-    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+def _finished(axes: Axes) -> Plot:
+    figure, content = cast(Figure, axes.figure), io.BytesIO()
+    labels = len(axes.get_legend_handles_labels()[1])
+    spacing = {"columnspacing": 0.8, "handlelength": 1.5, "handletextpad": 0.3}
+    columns = 2 if labels == 4 else 3
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9, **spacing)
+    figure.savefig(content, format="svg", transparent=True)
+    url = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return Plot(f"{axes.get_title()} against {axes.get_xlabel()}", url)

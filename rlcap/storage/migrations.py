@@ -77,9 +77,34 @@ def upgrade_checkpoint(state: Fields) -> Fields:
 
 
 def upgrade_result(result: Fields) -> Fields:
-    """For `result.json`. Without those captions there is no gallery, so the examples make one."""
-    if "gallery" in result:
-        return result
-    columns = result["examples"], result["pretrained"]["captions"], result["model"]["captions"]
-    rows = zip(*columns, strict=True)
-    return result | {"gallery": {"some": [p | {"before": b, "after": a} for p, b, a in rows]}}
+    """For `result.json`. Up to version 3, scores are by beam search and tests ignore the choosing.
+
+    Version 1 kept no validation captions to make a gallery from, so the examples make one.
+    """
+    result, rounds = {"decoding": "beam"} | result, result["adversarial_epochs"]
+    if "trials" in result:
+        result.setdefault("trial_metric", result["metric"])
+        # These counts err on the safe side, since they repeat the epochs that trials share.
+        trials, setting = result["trials"], "schedule.adversarial_epochs"
+        counts = [trial["settings"].get(setting) for trial in trials]
+        rounds = sum(count if isinstance(count, int) else rounds for count in counts)
+        epochs = sum(trial.get("epochs", 1) for trial in trials)
+        result["trials"] = [
+            {"seconds_alone": trial["seconds"]}
+            | trial
+            | ({"lead": _upgrade_test(trial["lead"], epochs)} if "lead" in trial else {})
+            for trial in trials
+        ]
+    if "gain" in result:
+        result["gain"] = {name: _upgrade_test(t, rounds) for name, t in result["gain"].items()}
+    if "gallery" not in result:
+        columns = result["examples"], result["pretrained"]["captions"], result["model"]["captions"]
+        rows = zip(*columns, strict=True)
+        result["gallery"] = {"some": [p | {"before": b, "after": a} for p, b, a in rows]}
+    return result
+
+
+def _upgrade_test(test: Fields, candidates: int) -> Fields:
+    """Adds what `significance.after_choosing` needs to widen a plain 95% interval."""
+    low, high = test["interval"]
+    return {"standard_error": (high - low) / 2 / 1.96, "candidates": candidates} | test

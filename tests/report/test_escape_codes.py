@@ -63,7 +63,7 @@ def test_in_results_and_tables(tmp_path, monkeypatch, capsys):
     result = json.loads((run / "result.json").read_text())
     result["model"]["captions"] = result["examples"][0]["references"] = [CODES]
     trial = {"trial": 1, "settings": {CODES: CODES}, "status": "done", "score": 1, "seconds": 1}
-    print_result(result | {"trials": [trial]}, str(run))
+    print_result(result | {"trial": 1, "trials": [trial]}, str(run))
     assert_shown_as_text(capsys.readouterr().out)
 
     examples = [{"path": CODES, "captions": {"GAN": CODES}}]

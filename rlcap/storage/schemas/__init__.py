@@ -18,6 +18,7 @@ SCHEMAS: dict[str, Any] = {
     "result.json": Result,
     "history.json": Annotated[list[Epoch], Field(min_length=1)],
     "captions.json": list[str],
+    "scores.json": list[Number],
     "proposed.json": list[dict[str, Number]],
     "thumbnails.json": dict[str, Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]+$")]],
     "digests.json": dict[str, Annotated[list[Any], Field(min_length=3)]],

@@ -1,6 +1,6 @@
 """The schemas of a run's manifest, history and result."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -20,7 +20,8 @@ from rlcap.storage.schemas.fields import (
     optional,
 )
 
-_METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr")
+_Metric = Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
+_METRICS = get_args(_Metric)
 
 # run.json
 
@@ -55,12 +56,17 @@ _VALIDATION_FIELDS: dict[str, Any] = {
     f"val/{name}": (Number, ...) for name in (*_METRICS, "vocabulary", "distinct")
 }
 Validation = create_model("Validation", __base__=Schema, captions=list[str], **_VALIDATION_FIELDS)
+_FLOOR_FIELDS: dict[str, Any] = {f"val/{name}": (Number, ...) for name in _METRICS} | {
+    f"val/{name}": (Number, None) for name in ("vocabulary", "distinct", "function", "objective")
+}
+Floor = create_model("Floor", __base__=Schema, **_FLOOR_FIELDS)
 
 
 class Epoch(Schema):
     stage: Literal["start", "pre-train G", "pre-train D", "adversarial"]
     epoch: Count
     seconds: NonNegative = Field(alias="seconds/epoch")
+    collapsed: bool = False
 
     @model_validator(mode="after")
     def _has_numeric_metrics(self) -> Self:
@@ -95,6 +101,8 @@ class GalleryPhoto(Photo):
 class PairedTest(Schema):
     difference: Number
     interval: list[Number] = Field(min_length=2, max_length=2)
+    standard_error: NonNegative = optional()
+    candidates: Count = optional()
 
 
 class Trial(Schema):
@@ -102,6 +110,8 @@ class Trial(Schema):
     settings: dict[SettingKey, SettingValue]
     status: str
     score: Number | None
+    curve_score: Number | None = None
+    epochs: Count = optional()
     seconds: NonNegative
     seconds_alone: NonNegative = optional()
     lead: PairedTest = optional()
@@ -114,7 +124,9 @@ class Trial(Schema):
 
 
 class Result(Schema):
-    metric: Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
+    metric: Literal[_Metric, "objective"]
+    base_metric: _Metric = optional()
+    decoding: Literal["beam", "consensus"] = optional()
     score: Number
     model: BestEpoch
     pretrained: BestEpoch
@@ -123,7 +135,9 @@ class Result(Schema):
     examples: list[Photo]
     gallery: dict[str, list[GalleryPhoto]] = optional()
     gain: dict[str, PairedTest] = optional()
+    floors: dict[Literal["nearest", "untrained"], Floor] = optional()  # type: ignore[valid-type]
     trial: Count = optional()
+    trial_metric: Literal[_Metric, "objective"] = optional()
     trials: list[Trial] = optional()
     out_of_time: bool = False
 
@@ -131,7 +145,12 @@ class Result(Schema):
     def _parts_agree(self) -> Self:
         if self.gain is not None and self.metric not in self.gain:
             raise ValueError(f"gain.{self.metric} is missing")
+        if self.metric == "objective" and not self.base_metric:
+            raise ValueError("base_metric is missing")
         for name in ("model", "pretrained"):
+            for score in ("val/function", "val/objective") if self.metric == "objective" else ():
+                if score not in getattr(self, name).model_extra:
+                    raise ValueError(f"{name}.{score} is missing")
             if self.gallery is None and len(getattr(self, name).captions) != len(self.examples):
                 raise ValueError(f"{name}.captions should have one caption for each of examples")
         if self.trial is not None or self.trials is not None:
@@ -141,9 +160,6 @@ class Result(Schema):
     def _check_trials(self) -> None:
         if self.trial not in range(1, len(self.trials or ()) + 1):
             raise ValueError("trial should be the number of one of trials")
-        compared = any(trial.lead for trial in self.trials)
         for index, trial in enumerate(self.trials):
             if trial.settings.keys() != self.trials[0].settings.keys():
                 raise ValueError(f"trials.{index}.settings has other keys than trials.0.settings")
-            if compared and trial.seconds_alone is None:
-                raise ValueError(f"trials.{index}.seconds_alone is missing")
