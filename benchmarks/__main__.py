@@ -19,6 +19,7 @@ _MODULES = {
     "startup": "startup",
     "scale": "scale",
     "search": "search",
+    "pruning": "pruning",
     "traffic": "traffic",
     "memory": "memory",
     "serve": "serving",

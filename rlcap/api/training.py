@@ -6,7 +6,7 @@ from typing import Any
 from rlcap.api.runs import open_run, resolve_settings, write_best_config
 from rlcap.config.files import ConfigLike, load_config, read_settings
 from rlcap.generators.saved import SavedModel
-from rlcap.report.ranking import rank_trials
+from rlcap.report.ranking import search_result
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.storage.formats import CACHE, RUN
 from rlcap.storage.runs import RESULT, is_finished, trial_folder
@@ -83,10 +83,10 @@ def search(
 
 
 def _export_winner(
-    run: Folder, context: RunContext, trials: list[dict[str, Any]], out_of_time: bool
+    run: Folder, context: RunContext, trials: list[dict[str, Any]], metric: str, out_of_time: bool
 ) -> None:
-    ranking = rank_trials(run, trials, context.data.scorer, context.config.validation.metric)
-    winner = trial_folder(run, number := ranking["trial"])
+    result = search_result(run, trials, context.data.scorer, metric)
+    winner = trial_folder(run, number := result["trial"])
     SavedModel.load(winner / "model").save(run / "model")
     write_best_config(run, load_config(context.config, trials[number - 1]["settings"]))
-    run.write_json(RESULT, winner.read_json(RESULT) | ranking | {"out_of_time": out_of_time})
+    run.write_json(RESULT, result | {"out_of_time": out_of_time})

@@ -1,39 +1,60 @@
-"""Early stopping of trials with ASHA. Progress is counted in G's adversarial epochs."""
+"""The rule that stops a trial early: even a hopeful forecast leaves it behind the leader.
 
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+It depends only on the trials' learning curves as they are now, so it can be asked again at any
+time, such as after the leader has failed.
+"""
 
-from ray.tune.schedulers import ASHAScheduler
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean, linear_regression
+from typing import Any, NamedTuple
 
-from rlcap.distributed import ray_internals
+from rlcap.training.schedule import Stage
 
-_NO_LIMIT = 2**20  # on ASHA's epochs, since a trial's own schedule ends it
+_GRACE = 1 / 3  # the share of its rounds that every trial gets
+_MARGIN = 2  # standard errors, added to a trial's pace and to its score
+_MEAN_BEND = math.sqrt(12 / math.pi)  # the mean size of a second difference of unit noise
 
 
-class Pruner(ASHAScheduler):
-    """Compares trials after `longest_round` epochs, twice that, and so on. The worse half stops.
+class Curve(NamedTuple):
+    scores: list[float]
+    """The pre-trained G's score, and then the score after each round so far."""
+    best: float | None
+    """The best score of an epoch that can be chosen."""
 
-    Pre-training counts as no progress, so no trial is stopped in it. Trials are compared by their
-    best score so far, so the best model of all is never in a stopped one.
-    """
+    @classmethod
+    def of(cls, history: Sequence[Mapping[str, Any]], metric: str) -> "Curve":
+        name = f"val/{metric}"
+        validated = [record for record in history if name in record]
+        before = [record[name] for record in validated if record["stage"] != Stage.ADVERSARIAL]
+        rounds = [record[name] for record in validated if record["stage"] == Stage.ADVERSARIAL]
+        best = max((each[name] for each in validated if not each.get("collapsed")), default=None)
+        return cls([max(before), *rounds] if before else [], best)
 
-    def __init__(self, longest_round: float, on_pruned: Callable[[Any], None]) -> None:
-        super().__init__("progress", "best", "max", _NO_LIMIT * longest_round, longest_round, 2)
-        self._on_pruned = on_pruned
 
-    def replay(self, name: str, results: list[dict[str, Any]]) -> None:
-        """Adds the results of a trial that ended before the search was resumed."""
-        self.on_trial_add(None, trial := SimpleNamespace(trial_id=name))
-        for result in results:
-            super().on_trial_result(None, trial, result)
+def cannot_catch_up(curve: Curve, rounds: int, others: Sequence[Curve]) -> bool:
+    """Whether to prune a trial of so many `rounds`. `others` are the trials that did not fail."""
+    done = len(curve.scores) - 1
+    if not _GRACE * rounds <= done < rounds:
+        return False
+    leader = max((other.best for other in others if other.best is not None), default=-math.inf)
+    return _forecast(curve.scores, rounds - done, _noise([curve, *others])) < leader
 
-    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        """Forgets the trial's scores. If it is resumed, it reports them again under a new id."""
-        ray_internals.forget_trial(self, trial.trial_id)
 
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        decision = super().on_trial_result(tune_controller, trial, result)
-        if decision == self.STOP:
-            self._on_pruned(trial)
-        return decision
+def _forecast(scores: list[float], rounds_left: int, noise: float) -> float:
+    """A high estimate of the best score, if the pace of the later half of the rounds holds."""
+    recent = scores[(len(scores) - 1) // 2 :]
+    count = len(recent)
+    pace = linear_regression(range(count), recent).slope
+    pace += _MARGIN * noise / math.sqrt(count * (count**2 - 1) / 12)
+    return max(*scores, recent[-1] + pace * rounds_left) + _MARGIN * noise
+
+
+def _noise(curves: Sequence[Curve]) -> float:
+    """The standard deviation of a round's score around its curve. Infinite until it is known."""
+    bends = [
+        abs(first - 2 * second + third)
+        for scores, _ in curves
+        for first, second, third in zip(scores, scores[1:], scores[2:], strict=False)
+    ]
+    return fmean(bends) / _MEAN_BEND if bends else math.inf

@@ -70,14 +70,22 @@ def _read_space(config: Config, overrides: Mapping[str, Any]) -> Space:
         )
     fixed, space = dict(flatten(overrides, "the overrides")), Space()
     for key, values in config.search.space.items():
-        listed = values if isinstance(values, list) else [None]
-        given = [name for value in listed for name, _ in flatten({key: value}, "search.space")]
-        if not values or any(name.startswith(_UNSEARCHABLE) for name in given):
+        if not values or varies({key: values}, *_UNSEARCHABLE):
             reason = "cannot differ between trials" if values else "has no values"
             raise UserError(f"In search.space, {key} {reason}. Remove it.")
         if key not in fixed:
             space[key] = values if isinstance(values, list) else _interval(config, key, values)
     return space
+
+
+def varies(space: Mapping[str, Any], *prefixes: str) -> bool:
+    """Whether the space sets a key with one of these beginnings, also within a nested value."""
+    return any(
+        name.startswith(prefixes)
+        for key, values in space.items()
+        for value in (values if isinstance(values, list) else [None])
+        for name, _ in flatten({key: value}, "search.space")
+    )
 
 
 def _interval(config: Config, key: str, given: Mapping[str, Any]) -> Interval:

@@ -12,7 +12,6 @@ from ray import tune
 from rich.live import Live
 
 from rlcap.config.files import load_config
-from rlcap.config.settings import Config
 from rlcap.distributed.algorithm import CaptionGAN
 from rlcap.distributed.algorithm_config import algorithm_options
 from rlcap.distributed.resources import ResourcePlan, cluster_nodes, trials_at_once
@@ -21,13 +20,11 @@ from rlcap.runtime.errors import UserError
 from rlcap.runtime.patching import environment
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import ENDED, trial_folder
-from rlcap.training.checkpoint_manager import epoch_result
 from rlcap.training.context import RunContext
 from rlcap.training.stage_cache import RewardCodeWatcher, branch_points
 from rlcap.tuning.proposals import ListedProposals, OptunaProposals
-from rlcap.tuning.pruning import Pruner
-from rlcap.tuning.space import Space, TrialPlan, values_of
-from rlcap.tuning.tracker import NotPickled, TrialTracker
+from rlcap.tuning.space import TrialPlan, values_of
+from rlcap.tuning.tracker import NotPickled, Pruner, TrialTracker
 
 _TUNE_SETTINGS = {
     # Each trial writes its own curves, and resumes from its own checkpoint.
@@ -40,11 +37,14 @@ _TUNE_SETTINGS = {
 
 def run_trials(
     context: RunContext, trials: TrialPlan, plan: ResourcePlan, run: Folder
-) -> tuple[list[dict[str, Any]], bool]:
-    """Runs the trials that have not ended. Returns every trial's row, and whether time ran out."""
+) -> tuple[list[dict[str, Any]], str, bool]:
+    """Runs the trials that have not ended.
+
+    Returns every trial's row, the metric that they are compared by, and whether time ran out.
+    """
     config, search, (space, total, choices) = context.config, context.config.search, trials
     proposals = ListedProposals(choices) if choices else OptunaProposals(trials, config.seed, run)
-    tracker = TrialTracker(run, proposals, config.validation.metric)
+    tracker = TrialTracker(run, proposals, config, space)
     points = branch_points(config, {key: values_of(values) or () for key, values in space.items()})
     watcher = RewardCodeWatcher()
 
@@ -61,11 +61,11 @@ def run_trials(
         )
 
     stopper = _Stopper(search.minutes or math.inf, tracker, run)
-    searcher = _Searcher(iter(proposals), tracker.lost, options)
+    searcher = _Searcher(iter(proposals), tracker.to_resume, options)
     if searcher.has_work():
         tune_config = tune.TuneConfig(
             search_alg=searcher,
-            scheduler=_pruner(config, space, tracker) if search.prune else None,
+            scheduler=Pruner(tracker) if search.prune else None,
             num_samples=-1,
             # Propose only as many as can run, so that Optuna sees the earlier trials' scores.
             max_concurrent_trials=min(
@@ -85,7 +85,7 @@ def run_trials(
             )
         raise UserError(f"No trial finished, and {len(errors)} failed. The first: {errors[0]}")
     tried = sum(row["status"] != "waiting" for row in rows)
-    return rows, tried < total and stopper.stop_all()
+    return rows, tracker.metric, tried < total and stopper.stop_all()
 
 
 def _fit(
@@ -108,41 +108,27 @@ def _fit(
         tune.Tuner(CaptionGAN, tune_config=tune_config, run_config=run_config).fit()
 
 
-def _pruner(config: Config, space: Space, tracker: TrialTracker) -> Pruner:
-    rounds = space.get("schedule.generator_epochs", [config.schedule.generator_epochs])
-    longest = max(map(float, rounds)) if isinstance(rounds, list) else rounds.high
-    pruner = Pruner(longest, tracker.prune)
-    for row in tracker.rows():
-        if row["status"] in ENDED:
-            history, settings = tracker.history(row["trial"]), load_config(config, row["settings"])
-            epochs = range(1, len(history) + 1)
-            pruner.replay(
-                f"earlier {row['trial']}", [epoch_result(history[:n], settings) for n in epochs]
-            )
-    return pruner
-
-
 class _Searcher(NotPickled, tune.search.Searcher):
-    """Gives Tune the `lost` trials to retry, then new ones. Skips those whose `options` is None."""
+    """Gives Tune the trials `to_resume`, then new ones. Skips those whose `options` is None."""
 
     def __init__(
-        self, numbers: Iterator[int], lost: list[int], options: Callable[[int], dict | None]
+        self, numbers: Iterator[int], to_resume: list[int], options: Callable[[int], dict | None]
     ) -> None:
         super().__init__(metric="best", mode="max")
-        self._numbers, self._lost, self._options = numbers, lost, options
+        self._numbers, self._to_resume, self._options = numbers, to_resume, options
         self._next: dict | None = None
         self._running: set[str] = set()
 
     def has_work(self) -> bool:
         while not self._next and (
-            number := self._lost.pop() if self._lost else next(self._numbers, 0)
+            number := self._to_resume.pop() if self._to_resume else next(self._numbers, 0)
         ):
             self._next = self._options(number)
         return bool(self._next)
 
     def suggest(self, trial_id: str) -> Any:
         if not self.has_work():
-            return None if self._running else self.FINISHED  # a running trial may still be lost
+            return None if self._running else self.FINISHED  # a running trial may still fail
         self._running.add(trial_id)
         options, self._next = self._next, None
         return options

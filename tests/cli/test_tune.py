@@ -67,6 +67,8 @@ def test_a_search_continues_past_a_failed_trial_and_prints_its_table(traced_sear
     assert re.search(rf"2 +0.02 +done +{good['score']:.3f}", stdout)
     assert "Traceback" not in stderr
     assert stdout.split()[0] == "trial"
+    assert f"val CIDEr {good['score']:.3f} (pretraining.learning_rate 0.02)." in stderr
+    assert len(re.findall("status +val", stdout + stderr)) == 1, "a log gets the table once"
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -80,7 +82,7 @@ def test_training_a_searchs_best_config_gives_its_model_again(traced_search, tmp
 
 
 @pytest.mark.slow(45)
-def test_trials_share_their_stages_and_the_worst_is_pruned(search):
+def test_trials_share_their_stages_and_the_best_is_not_pruned(search):
     result = json.loads((search / "result.json").read_text())
     histories = [
         json.loads((search / f"trials/{n}/history.json").read_text()) for n in (1, 2, 3, 4)
@@ -90,13 +92,39 @@ def test_trials_share_their_stages_and_the_worst_is_pruned(search):
     assert sum(r["stage"] == "pre-train D" for r in trained) == 2
 
     pruned = [trial for trial in result["trials"] if trial["status"] == "pruned"]
-    assert pruned
     assert all(trial["score"] < result["score"] for trial in pruned)
     assert all(histories[trial["trial"] - 1][-1]["stage"] == "adversarial" for trial in pruned)
     assert not (search / "cache").exists()
     with (search / "trials.csv").open() as file:
         scores = [float(row["val/CIDEr"]) for row in csv.DictReader(file)]
     assert scores == [trial["score"] for trial in result["trials"]]
+
+
+@pytest.mark.slow(30)
+@pytest.mark.usefixtures("shared_ray")
+def test_a_pruned_trial_resumes_when_its_leader_fails(search, tiny_file, tmp_path, monkeypatch):
+    """Trials start in the order 1, 3, 2, 4. The two that lead fail when their turn comes."""
+    run, seen = shutil.copytree(search, tmp_path / "run"), []
+    before = json.loads((run / "result.json").read_text())["trials"]
+    for folder in (run, run / "trials/1", run / "trials/2"):
+        (folder / "result.json").unlink()
+    shutil.rmtree(behind := run / "trials/3")
+
+    def fail_the_leaders(self, config):
+        if config.schedule.generator_pretrain_epochs == 1:
+            return config
+        if (behind / "pruned").exists():
+            seen.extend(json.loads((behind / "history.json").read_text()))
+        raise rlcap.UserError("It broke.")
+
+    monkeypatch.setattr("rlcap.tuning.trials.RewardCodeWatcher.checked", fail_the_leaders)
+    first, last = before[0]["settings"], before[-1]["settings"]
+    settings = {"space": {key: [first[key], last[key]] for key in first}, "concurrent": 1}
+    overrides = {"search": settings | {"share_stages": False}}
+    result = rlcap.search(tiny_file, out=run, overrides=overrides)
+    assert [trial["status"] for trial in result["trials"][:3]] == ["failed", "failed", "done"]
+    assert (seen[-1]["stage"], seen[-1]["epoch"]) == ("adversarial", 1)
+    assert json.loads((behind / "history.json").read_text())[:-1] == seen  # with the same timings
 
 
 @pytest.mark.slow(30)

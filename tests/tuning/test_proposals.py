@@ -1,14 +1,11 @@
 import re
-from types import SimpleNamespace
 
 import pytest
 
 from rlcap import UserError
 from rlcap.config.files import load_config
 from rlcap.storage.folder import Folder
-from rlcap.training.checkpoint_manager import epoch_result
 from rlcap.tuning.proposals import OptunaProposals
-from rlcap.tuning.pruning import Pruner
 from rlcap.tuning.space import plan_trials
 
 
@@ -63,27 +60,3 @@ def test_damaged_stored_proposals_are_refused(tmp_path, stored, problem):
     Folder.at(tmp_path).write_json("proposed.json", stored)
     with pytest.raises(UserError, match=re.escape(f"proposed.json is damaged: {problem}")):
         optuna_proposals(tmp_path, {"seed": [1, 2]}, 2)
-
-
-def results(g, *scores):
-    """Three epochs of pre-training at the first score, and then a round at each of the others."""
-    history = [{"stage": "pre-train G", "epoch": n, "val/CIDEr": scores[0]} for n in (1, 2, 3)]
-    history += [
-        {"stage": "adversarial", "epoch": n, "val/CIDEr": s} for n, s in enumerate(scores[1:], 1)
-    ]
-    config = load_config({"schedule.generator_epochs": g})
-    return [epoch_result(history[: n + 1], config) for n in range(len(history))]
-
-
-def test_trials_are_pruned_at_equal_progress_and_never_in_pretraining():
-    pruner = Pruner(1, lambda trial: None)
-    pruner.replay("first", results(1, 0.5, 0.6, 0.7))
-
-    def stopped_in(name, own):
-        pruner.on_trial_add(None, trial := SimpleNamespace(trial_id=name))
-        stops = (s for s in own if pruner.on_trial_result(None, trial, s) == pruner.STOP)
-        return next(((s["stage"], s["epoch"]) for s in stops), None)
-
-    assert stopped_in("short rounds", results(0.5, 0.1, 0.2, 0.65, 0.66, 0.75)) is None
-    assert stopped_in("behind", results(0.5, 0.1, 0.2, 0.3, 0.9)) == ("adversarial", 2)
-    assert stopped_in("falls behind", results(1, 0.1, 0.66, 0.67, 0.9)) == ("adversarial", 2)
