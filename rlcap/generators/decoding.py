@@ -97,7 +97,7 @@ class Decoder:
         self, features: StoredFeatures, images: np.ndarray, fit: ConfidenceFit | None = None
     ) -> tuple[list[str], np.ndarray]:
         """As `caption_stored`, with the confidences [I]. An empty caption's is 0."""
-        return self._rate_stored(features, images, lambda *each: self._confidences(*each, fit))
+        return self._rate_stored(features, images, partial(self._confidences, fit=fit))
 
     def signals_stored(
         self, features: StoredFeatures, images: np.ndarray
@@ -135,7 +135,8 @@ class Decoder:
 
     def _distinct(self, candidates: Sequence[_Candidate]) -> dict[str, _Candidate]:
         """The first `count` texts. Different tokens can spell the same text."""
-        texts, found = self._generator.tokenizer.decode([each.tokens for each in candidates]), {}
+        texts = self._generator.tokenizer.decode([each.tokens for each in candidates])
+        found: dict[str, _Candidate] = {}
         for text, candidate in zip(texts, candidates, strict=True):
             if text not in found and len(found) < self._options.count:
                 found[text] = candidate

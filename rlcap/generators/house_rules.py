@@ -10,7 +10,8 @@ import regex
 from rlcap.data.tokenizer import Unit
 from rlcap.runtime.errors import UserError
 
-MAX_PHRASES, MAX_PHRASE_LENGTH, MIN_CHARACTERS = 10_000, 200, 5
+MAX_PHRASES, MAX_PHRASE_LENGTH = 10_000, 200
+MIN_CHARACTERS, MAX_CHARACTERS = 5, 100_000
 
 # Letters that count as a word each. lb=SA is Thai, Lao, Khmer, Myanmar and their neighbours.
 _SINGLE = {
@@ -62,10 +63,12 @@ class HouseRules:
 
 def _check(ban: Sequence[str], max_characters: int | None) -> None:
     if max_characters is not None and (
-        not isinstance(max_characters, int) or max_characters < MIN_CHARACTERS
+        not isinstance(max_characters, int)
+        or not MIN_CHARACTERS <= max_characters <= MAX_CHARACTERS
     ):
         raise UserError(
-            f"max_characters is {max_characters!r}. Give a whole number, {MIN_CHARACTERS} or more."
+            f"max_characters is {max_characters!r}. "
+            f"Give a whole number from {MIN_CHARACTERS} to {MAX_CHARACTERS:,}."
         )
     if not isinstance(ban, list | tuple) or not all(isinstance(each, str) for each in ban):
         raise UserError('ban must be a list of phrases, such as ["image of", "man"].')
