@@ -242,7 +242,7 @@ class Search(Section):
     concurrent: PositiveInt | None = None
     """Most trials that run at once. With null, as many as fit."""
     prune: bool = True
-    """Whether ASHA stops a trial that is behind others after as much adversarial training."""
+    """Whether to stop a trial that [cannot catch up](search.md#pruning) with the leader."""
     share_stages: bool = True
     """Whether trials take the epochs that they have in common from the stage cache."""
 

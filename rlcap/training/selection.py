@@ -44,5 +44,4 @@ def epoch_result(history: Sequence[Record], config: Config) -> Record:
     if not any(name in record for record in history):
         name = f"val/{config.validation.metric}"
     best = max(each[name] for each in history if name in each and not each.get("collapsed"))
-    rounds = last["epoch"] if last["stage"] == Stage.ADVERSARIAL else 0
-    return {**last, "best": best, "progress": round(rounds * config.schedule.generator_epochs, 6)}
+    return {**last, "best": best}

@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 from rlcap.config.settings import Config
 from rlcap.models.tokens import token_mask
@@ -24,8 +23,11 @@ def reward(images, captions):
     return (captions == 3).sum(dim=1) / 2 + (captions == 0).any(dim=1)
 
 
-def with_dropout(seed=0):
-    generator = small_generator(seed)
+def with_dropout():
+    """Its weights are small enough that the lag stays within the range that is not clipped."""
+    generator = small_generator()
+    for weights in generator.parameters():
+        weights.data /= 2
     generator.dropout.p = generator.image.dropout.p = DEFAULTS.generator.dropout
     return generator.train()
 
@@ -64,8 +66,8 @@ def learners_ascent(trainer, features, samples):
 
 
 def assert_same_gradient(found, exact):
-    assert F.cosine_similarity(found, exact, dim=0) > 0.995
-    assert found.norm() / exact.norm() == pytest.approx(1, abs=0.06)
+    """Without the importance ratio, `self_critical` and `monte_carlo` are off by over 0.2."""
+    assert (found - exact).norm() < 0.08 * exact.norm()
 
 
 @pytest.mark.parametrize(

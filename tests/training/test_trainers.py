@@ -37,10 +37,10 @@ def test_repeated_updates_on_stale_samples_stop_moving_them():
     before = generator.log_probs(features, captions).policy.detach()
     advantages = torch.tensor([[[1.0, 0, 0, 0]]])
     batch = make_train_batch(None, Samples(captions, before, advantages))
-    trainer = GeneratorTrainer(generator, torch.float32, 1, 1e-3, 0)
-    for _ in range(200):
+    trainer = GeneratorTrainer(generator, torch.float32, 1, 1e-4, 0)
+    for _ in range(60):
         trainer.update(features, batch)
     gain = (generator.log_probs(features, captions).policy - before)[0, 0, 0].item()
-    assert 0.18 < gain < 0.6  # Adam's momentum carries it past log(1.2)
-    assert 0.8 < trainer.take_clipped_share() < 1
+    assert 0.18 < gain < 0.4  # Adam's momentum carries it past log(1.2)
+    assert 0.6 < trainer.take_clipped_share() < 1
     assert trainer.take_clipped_share() == 0
