@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rlcap.api.captioner import Captioned, Captioner
     from rlcap.api.environment import make_env
     from rlcap.api.evaluation import evaluate
+    from rlcap.api.exporting import export
     from rlcap.api.paper_experiment import experiment
     from rlcap.api.preparation import prepare
     from rlcap.api.training import search, train
@@ -22,6 +23,7 @@ __all__ = [
     "UserError",
     "evaluate",
     "experiment",
+    "export",
     "make_env",
     "prepare",
     "score",
@@ -36,6 +38,7 @@ _MODULES = {
     "PhotoError": "rlcap.data.photos",
     "evaluate": "rlcap.api.evaluation",
     "experiment": "rlcap.api.paper_experiment",
+    "export": "rlcap.api.exporting",
     "make_env": "rlcap.api.environment",
     "prepare": "rlcap.api.preparation",
     "score": "rlcap.metrics.scoring",

@@ -23,7 +23,7 @@ from rlcap.storage.folder import Folder, PathLike
 
 
 def evaluate(
-    model: PathLike,
+    model: PathLike | SavedModel,
     data: PathLike,
     *,
     split: str = "test",
@@ -36,7 +36,7 @@ def evaluate(
     `data` is a prepared dataset or a source. Photos that the model was trained on are left
     out, except from the train split. `decoding` overrides the model's decoding options.
     """
-    saved = SavedModel.open(model)
+    saved = model if isinstance(model, SavedModel) else SavedModel.open(model)
     options = saved.decoding.updated(beam=beam, count=1, **decoding)
     folder = Folder.at(data)
     if not (folder.is_local and Path(folder.path).exists()) or _is_prepared(folder):

@@ -2,7 +2,7 @@
 
 import click
 
-from rlcap.cli import caption, evaluate, prepare, report, score, serve, train
+from rlcap.cli import caption, evaluate, export, prepare, report, score, serve, train
 from rlcap.cli.command import Group
 
 
@@ -21,6 +21,7 @@ for command in (
     evaluate.evaluate,
     score.score,
     serve.serve,
+    export.export,
     report.report,
     report.dashboard,
 ):
