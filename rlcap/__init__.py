@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rlcap.api.environment import make_env
     from rlcap.api.evaluation import evaluate
     from rlcap.api.exporting import export
+    from rlcap.api.library import caption_library
     from rlcap.api.paper_experiment import experiment
     from rlcap.api.preparation import prepare
     from rlcap.api.training import search, train
@@ -21,6 +22,7 @@ __all__ = [
     "Captioner",
     "PhotoError",
     "UserError",
+    "caption_library",
     "evaluate",
     "experiment",
     "export",
@@ -36,6 +38,7 @@ _MODULES = {
     "Captioned": "rlcap.api.captioner",
     "Captioner": "rlcap.api.captioner",
     "PhotoError": "rlcap.data.photos",
+    "caption_library": "rlcap.api.library",
     "evaluate": "rlcap.api.evaluation",
     "experiment": "rlcap.api.paper_experiment",
     "export": "rlcap.api.exporting",

@@ -52,13 +52,23 @@ _DIVERSITY = {
 @click.option(
     "--official", is_flag=True, help="Run pycocoevalcap itself and add METEOR. Needs Java."
 )
+@click.option("--images", metavar="DIR", help="The references' photos, if they are elsewhere.")
+@click.option("--image-column", metavar="NAME", help="The references' column of photos.")
+@click.option(
+    "--caption-column",
+    "caption_columns",
+    multiple=True,
+    metavar="NAME",
+    help="The references' column of captions. May be repeated.",
+)
 @json_option
 def score(
     results: Path, references: Path, per_image: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Score any system's captions.
 
-    RESULTS and REFERENCES are JSON files in COCO's formats. The metrics are pycocoevalcap's.
+    RESULTS is in COCO's format, or is what `rlcap caption` wrote. REFERENCES is in COCO's format,
+    or is any source or dataset of `rlcap prepare`. The metrics are pycocoevalcap's.
     """
     from rlcap.metrics import scoring
 
@@ -66,7 +76,7 @@ def score(
     if (
         per_image
         and per_image.exists()
-        and any(per_image.samefile(path) for path in inputs if path)
+        and any(per_image.samefile(path) for path in inputs if path and path.exists())
     ):
         raise UserError(f"--per-image would overwrite the input {per_image}. Name another file.")
     gc.disable()  # scoring makes no reference cycles, and collection would take a fifth of the time
@@ -112,4 +122,8 @@ def _table(scores: dict[str, Any]) -> list[str]:
         for name, text in _DIVERSITY.items()
         if name in scores
     ]
+    if thirds := scores.get("by_confidence"):
+        lines += ["", f"{'confidence':<16}{'images':>8}   CIDEr"]
+        row = "{confidence[0]:.4f} to {confidence[1]:.4f}{images:8,}  {CIDEr:6.4f}"
+        lines += [row.format(**third) for third in thirds]
     return [line.rstrip() for line in lines]

@@ -8,15 +8,11 @@ from rlcap.data.near_copies import SIGNATURE_BYTES, find_copies
 from rlcap.data.photo_listing import list_photos
 from rlcap.data.records import CaptionedPhoto
 from rlcap.data.store import UNCAPTIONED
-from rlcap.runtime.errors import UserError
 
 
 def list_uncaptioned(path: str) -> list[CaptionedPhoto]:
     """The photos in a folder, a tar file or a Parquet file."""
-    photos, _ = list_photos([path])
-    if not photos:
-        raise UserError(f"There are no photos in {path}. Check --uncaptioned.")
-    return [CaptionedPhoto(photo, [], UNCAPTIONED, str(photo)) for photo in photos]
+    return [CaptionedPhoto(photo, [], UNCAPTIONED, str(photo)) for photo in list_photos(path)]
 
 
 def without_copies(

@@ -1,19 +1,16 @@
-"""Reads results and references: COCO's files, their loaded values, or mappings from image ids."""
+"""Reads results and references: COCO's files, their loaded values, mappings from ids, or tables."""
 
+import codecs
 import json
-import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rlcap.data.markers import strip_markers
 from rlcap.data.text import parse_json
-from rlcap.data.token_lists import captions_from_lists
-from rlcap.data.tokenizer import MAX_CHARACTERS
+from rlcap.metrics.caption_sets import CaptionSet, caption_set
+from rlcap.metrics.photo_matching import ReferencePhoto, match_photos
 from rlcap.runtime.errors import UserError
 
 Source = str | PathLike[str] | Mapping[Any, Any] | Sequence[Any]
@@ -21,66 +18,113 @@ Source = str | PathLike[str] | Mapping[Any, Any] | Sequence[Any]
 MAX_FILE_BYTES = 300_000_000
 MAX_JSON_VALUES = 20_000_000  # a parsed value takes up to about 100 bytes
 
-_EXAMPLE_ENTRY = '{"image_id": 42, "caption": "a cat"}'
-_FLAG_IS_SET = (True, "true", "True", "TRUE", "1")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".tar")
+_NAMED_SOURCES = ("scenes", "flickr8k", "coco")
 
 
-@dataclass(frozen=True)
-class CaptionSet:
-    """Captions by image. The ids are text, so that 42 and "42" are one image."""
+def read_references(
+    source: Source,
+    role: str,
+    images: str | PathLike[str] | None = None,
+    image_column: str | None = None,
+    caption_columns: str | Sequence[str] = (),
+) -> CaptionSet:
+    """From COCO's forms or, with the same options as there, from any source of `prepare`."""
+    name, value = _load(source, role)
+    if isinstance(source, str | PathLike) and (
+        isinstance(value, Path)
+        or images
+        or image_column
+        or caption_columns
+        or (_is_another_layout(value) and _has_json_name(Path(source)))
+    ):
+        from rlcap.metrics import tables  # slow to import
 
-    name: str  # for messages: its file, or its role
-    images: dict[str, list[str]]
-    ids: dict[str, int | str]  # each id as it was given
-    flagged: list[str]  # the image of each caption left out as is_rejected or is_precanned
-    marked: int  # how many captions had start or end markers removed
-
-    def all_captions(self) -> list[str]:
-        return [caption for captions in self.images.values() for caption in captions]
+        named = [caption_columns] if isinstance(caption_columns, str) else caption_columns
+        folder, columns = Path(images) if images else None, tables.Columns(image_column, named)
+        entries, photos = tables.reference_entries(Path(source), folder, columns)
+        return replace(caption_set(entries, name), photos=photos)
+    return replace(caption_set(value, name), photos=_coco_photos(value))
 
 
-def read_captions(source: Source, role: str, *, one_caption_each: bool = False) -> CaptionSet:
-    name, value = f"the {role}", source
-    if isinstance(source, str | PathLike):
-        name, value = str(source), _load_json(Path(source))
-    ids, values, flagged = _columns(value, name)
-    if not set(map(type, ids)) <= {int, str}:
-        ids = [_image_id(image_id, name) for image_id in ids]
-    if set(map(type, values)) != {str}:
-        ids, values = _expand_lists(ids, values, name, one_caption_each)
-    if not values:
-        reason = " that are not flagged as rejected or precanned" if flagged else ""
-        raise UserError(f"There are no captions in {name}{reason}. Give a split that has some.")
-    if len(longest := max(values, key=len)) > MAX_CHARACTERS:
-        raise UserError(
-            f"In {name}, a caption of image {ids[values.index(longest)]!r} has {len(longest):,} "
-            f"characters. Shorten it to {MAX_CHARACTERS:,} or fewer."
-        )
-    keys = list(map(str, ids))
-    images: dict[str, list[str]] = {key: [] for key in dict.fromkeys(keys)}
-    marked = 0
-    for key, caption in zip(keys, values, strict=True):
-        images[key].append(stripped := strip_markers(caption))
-        marked += stripped != caption
-    return CaptionSet(name, images, dict(zip(keys, ids, strict=True)), flagged, marked)
+def _load(source: Source, role: str) -> tuple[str, Any]:
+    """A name for messages, and the value. For a source that is not JSON, that is its path."""
+    if not isinstance(source, str | PathLike):
+        return f"the {role}", source
+    path = Path(source)
+    if not path.exists():
+        is_json = str(source) not in _NAMED_SOURCES
+    elif path.is_dir() or path.suffix.lower() in _TABLE_SUFFIXES:
+        is_json = False
+    elif path.is_file() and not _has_json_name(path):
+        with path.open("rb") as file:
+            start = file.read(1024).lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n")
+        is_json = start[:1] in b"[{"
+    else:
+        is_json = True
+    return str(source), _load_json(path) if is_json else path
+
+
+def _has_json_name(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _is_another_layout(value: Any) -> bool:
+    """Whether JSON is a table with other fields than COCO's, or holds one, as Karpathy's does."""
+    match value:
+        case [{"image_id": _, "caption": _}, *_] | {"annotations": _}:
+            return False
+        case [dict(), *_]:
+            return True
+        case dict():
+            return any(isinstance(v, list) and v and isinstance(v[0], dict) for v in value.values())
+    return False
+
+
+def _coco_photos(value: Any) -> dict[str, ReferencePhoto]:
+    images = value.get("images") if isinstance(value, Mapping) else None
+    return {
+        str(image.get("id")): ReferencePhoto(image["file_name"])
+        for image in (images if isinstance(images, list) else [])
+        if isinstance(image, dict) and isinstance(image.get("file_name"), str)
+    }
 
 
 def read_results(source: Source, role: str, references: CaptionSet) -> CaptionSet:
-    """One caption for each image, and only for images that the references know."""
-    results = read_captions(source, role, one_caption_each=True)
+    """One caption for each image, under the references' own ids.
+
+    A library is often captioned whole, so photos that have no references are left out. An unknown
+    `image_id` is a mistake.
+    """
+    name, value = _load(source, role)
+    if isinstance(value, Path):
+        if not value.is_file():
+            raise UserError(f"{value} is not a file. Give the results before the references.")
+        from rlcap.metrics.tables import result_entries  # slow to import
+
+        value = result_entries(value)
+    results = caption_set(value, name, one_caption_each=True)
+    by_path = isinstance(value, list | tuple) and "image_id" not in value[0]
     if repeated := [image for image, captions in results.images.items() if len(captions) > 1]:
         raise UserError(
             f"Image ids are repeated in {results.name}: {format_ids(repeated)}. "
             "Keep one caption for each image, and give the results before the references."
         )
     known = references.images.keys() | references.flagged
-    if unknown := [image for image in results.images if image not in known]:
+    if results.images.keys() <= known:
+        return results
+    photos = {key: references.photos.get(key) or ReferencePhoto(key) for key in sorted(known)}
+    keys = match_photos(results.images, photos, name, by_path)
+    unknown = [image for image in results.images if image not in keys]
+    if unknown and not (by_path and keys):
         raise UserError(
             f"Unknown image ids in {results.name}: {format_ids(unknown)}. They have no captions "
             f"in {references.name}, whose ids are {format_ids(list(references.images))}. "
             "Use the references of the same split, or remove these results."
         )
-    return results
+    images = {key: results.images[image] for image, key in keys.items()}
+    ids = {key: results.ids[image] for image, key in keys.items()}
+    return replace(results, images=images, ids=ids, unmatched=unknown)
 
 
 def format_ids(ids: Sequence[str]) -> str:
@@ -107,84 +151,3 @@ def _load_json(path: Path) -> Any:
         raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     del data
     return parse_json(text, path)
-
-
-def _columns(value: Any, name: str) -> tuple[list[Any], list[Any], list[str]]:
-    """The image id and the caption value of each entry, and the images of flagged entries."""
-    if isinstance(value, Mapping):
-        if "annotations" not in value and "images" not in value:
-            return list(value), list(value.values()), []
-        value = value.get("annotations")
-    if not isinstance(value, list | tuple):
-        raise UserError(
-            f"Found no captions in {name}. "
-            f'Give a list of entries like {_EXAMPLE_ENTRY}, alone or under "annotations".'
-        )
-    ids, captions, flagged = [], [], []
-    for number, entry in enumerate(value, 1):
-        try:
-            image_id, caption = entry["image_id"], entry["caption"]
-        except (KeyError, TypeError):
-            raise UserError(
-                f"Entry {number} of {name} is {reprlib.repr(entry)}. "
-                f'Each needs an "image_id" and a "caption", like {_EXAMPLE_ENTRY}.'
-            ) from None
-        if ("is_rejected" in entry or "is_precanned" in entry) and _is_flagged(entry):
-            flagged.append(str(_image_id(image_id, name)))
-        else:
-            ids.append(image_id)
-            captions.append(caption)
-    return ids, captions, flagged
-
-
-def _is_flagged(entry: Mapping[str, Any]) -> bool:
-    """VizWiz flags spam as rejected, and its stock text for unusable photos as precanned."""
-    return entry.get("is_rejected") in _FLAG_IS_SET or entry.get("is_precanned") in _FLAG_IS_SET
-
-
-def _expand_lists(
-    ids: list[Any], values: list[Any], name: str, one_caption_each: bool
-) -> tuple[list[Any], list[str]]:
-    """One id and one string for each caption, from values that may be lists of either kind."""
-    groups: list[Sequence[str]] = []
-    flat_lists = []  # positions of the lists of strings, which may be tokens or captions
-    for image_id, value in zip(ids, values, strict=True):
-        if _is_list_of_text(value) and (value or not one_caption_each):
-            flat_lists.append(len(groups))
-            groups.append(value)
-        else:
-            items = value if isinstance(value, list | tuple) and value else [value]
-            groups.append([text for item in items for text in _captions(item, image_id, name)])
-    lists = [groups[position] for position in flat_lists]
-    decided = captions_from_lists(lists, name, one_caption_each=one_caption_each)
-    for position, captions in zip(flat_lists, decided, strict=True):
-        groups[position] = captions
-    repeated_ids = [image_id for image_id, group in zip(ids, groups, strict=True) for _ in group]
-    return repeated_ids, [caption for group in groups for caption in group]
-
-
-def _captions(value: Any, image_id: int | str, name: str) -> list[str]:
-    """Reads a value in the place of one caption. A list there is tokens unless it has sentences."""
-    if isinstance(value, str):
-        return [value]
-    if _is_list_of_text(value):
-        return captions_from_lists([value], name, one_caption_each=True)[0] or [""]
-    raise UserError(
-        f"In {name}, the caption of image {image_id!r} is {reprlib.repr(value)}. "
-        'Give it as text, or as "" if there is none.'
-    )
-
-
-def _is_list_of_text(value: Any) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
-
-
-def _image_id(image_id: Any, name: str) -> int | str:
-    if type(image_id) is int or isinstance(image_id, str):
-        return image_id
-    # numpy has its own integer types, and data frames write 42 as 42.0.
-    if isinstance(image_id, np.integer | float) and image_id.is_integer():
-        return int(image_id)
-    raise UserError(
-        f"In {name}, {reprlib.repr(image_id)} is not an image id. Use a whole number or text."
-    )

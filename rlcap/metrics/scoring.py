@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Sequence
 from itertools import chain
+from os import PathLike
 from typing import Any
 
 from rlcap.data.markers import strip_markers
 from rlcap.data.tokenizer import Unit
 from rlcap.data.units import choose_unit
 from rlcap.metrics import significance
-from rlcap.metrics.inputs import CaptionSet, Source, format_ids, read_captions, read_results
+from rlcap.metrics.caption_sets import CaptionSet
+from rlcap.metrics.inputs import Source, format_ids, read_references, read_results
 from rlcap.metrics.java import require_java
 from rlcap.metrics.official import official_scores
 from rlcap.metrics.scorer import METRICS, Scorer, metrics_of
@@ -34,19 +36,25 @@ def score(
     resamples: int = 1000,
     per_image: bool = False,
     official: bool = False,
+    images: str | PathLike[str] | None = None,
+    image_column: str | None = None,
+    caption_columns: str | Sequence[str] = (),
 ) -> dict[str, Any]:
     """pycocoevalcap's metrics under its keys, with diversity figures and confidence intervals.
 
     Args:
         results: One caption for each image to score. Like the other sources, it is the path of a
-            file in COCO's formats, the loaded value of one, or a mapping from image ids.
-        references: The human captions. Images without a result are left out.
+            file in COCO's formats, the loaded value of one, or a mapping from image ids. It may
+            also be what `rlcap caption` writes.
+        references: The human captions, also as any source of `prepare`. Images without a result
+            are left out.
         unit: "word" or "character". By default it is chosen from the results and references.
         training_captions: Adds `novel`. It can also be a plain list of captions.
         baseline: Another system's results for the same images. Adds `comparison`, a paired test.
         resamples: The number of resamples for the intervals and the test. 0 omits `intervals`.
         per_image: Adds `per_image`, a list with each image's id, caption and scores.
         official: Takes the metrics from pycocoevalcap itself and adds `METEOR`. Needs Java.
+        images, image_column, caption_columns: How to read the references, as in `prepare`.
     """
     if official:
         if unit == "character":
@@ -54,15 +62,15 @@ def score(
         require_java()
     if resamples < (0 if baseline is None else 1):
         raise UserError(f"Cannot resample {resamples} times. Use 1 or more, such as 1000.")
-    reference_set = read_captions(references, "references")
+    reference_set = read_references(references, "references", images, image_column, caption_columns)
     result_set = read_results(results, "results", reference_set)
     systems = [result_set]
     if baseline is not None:
         systems.append(_read_baseline(baseline, result_set, reference_set))
-    images = _images_to_score(result_set, reference_set)
-    groups = [reference_set.images[image] for image in images]
-    _check_reference_counts(images, groups, reference_set.name, official)
-    candidates = [[system.images[image][0] for image in images] for system in systems]
+    scored = _images_to_score(result_set, reference_set)
+    groups = [reference_set.images[image] for image in scored]
+    _check_reference_counts(scored, groups, reference_set.name, official)
+    candidates = [[system.images[image][0] for image in scored] for system in systems]
     unit = _resolve_unit(unit, [*candidates, list(chain.from_iterable(groups))], official)
 
     scorer = Scorer(groups, unit, _read_training_captions(training_captions))
@@ -72,7 +80,7 @@ def score(
     if official:
         for name, figures in official_scores(candidates[0], groups).items():
             scores[name], columns[name] = figures
-    scores |= {"images": len(images), "reference_images": len(reference_set.images), "unit": unit}
+    scores |= {"images": len(scored), "reference_images": len(reference_set.images), "unit": unit}
     scores |= _report_cleaning(reference_set, systems)
     if resamples:
         scores["intervals"] = significance.intervals(measured.statistics, resamples)
@@ -82,7 +90,7 @@ def score(
             measured.statistics, baseline_statistics, resamples
         )
     if per_image:
-        ids = [result_set.ids[image] for image in images]
+        ids = [result_set.ids[image] for image in scored]
         columns = {"image_id": ids, "caption": candidates[0]} | columns
         rows = zip(*columns.values(), strict=True)
         scores["per_image"] = [dict(zip(columns, row, strict=True)) for row in rows]
@@ -106,7 +114,7 @@ def _read_training_captions(source: Source | None) -> Sequence[str] | None:
         return list(map(strip_markers, source))
     if isinstance(source, list | tuple) and all(isinstance(item, list | tuple) for item in source):
         source = dict(enumerate(source))
-    return read_captions(source, "training captions").all_captions()
+    return read_references(source, "training captions").all_captions()
 
 
 def _images_to_score(results: CaptionSet, references: CaptionSet) -> list[str]:
@@ -154,6 +162,9 @@ def _report_cleaning(references: CaptionSet, systems: list[CaptionSet]) -> dict[
     if flagged := len(references.flagged):
         counts["flagged_references"] = flagged
         logger.warning("References left out as is_rejected or is_precanned: %s.", f"{flagged:,}")
+    if unmatched := systems[0].unmatched:
+        counts["results_without_references"] = len(unmatched)
+        logger.warning("Photos left out for having no references: %s.", format_ids(unmatched))
     if marked := sum(captions.marked for captions in [references, *systems]):
         counts["captions_with_markers"] = marked
         logger.warning("Captions whose start or end markers were removed: %s.", f"{marked:,}")

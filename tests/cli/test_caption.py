@@ -68,12 +68,15 @@ def test_photos_in_tar_and_parquet_files_are_captioned():
 
 def test_control_characters_are_shown_as_text_except_in_piped_json_and_csv(monkeypatch):
     monkeypatch.setattr(captioner.Decoder, "caption", lambda *_: [[CAPTION]])
+    monkeypatch.setattr(captioner.Decoder, "describe", lambda *_: [[(CAPTION, 0.123456)]])
     Path(name := "\x1b[2J.jpg").write_bytes(jpeg(0))
     write(Path("\x1b[1m.jpg"), "broken")
     result = caption(".")
     assert result.stdout == "\\x1b[2J.jpg\tA\\tdog\\n\\x1b[31mruns\n"
     assert "Skipped \\x1b[1m.jpg" in result.stderr
-    assert json.loads(caption(name, "--json").stdout) == [{"image": name, "caption": CAPTION}]
-    assert list(csv.reader(io.StringIO(caption(name, "--csv").stdout)))[1] == [name, CAPTION]
+    row = {"image": name, "caption": CAPTION, "confidence": 0.1235}
+    assert json.loads(caption(name, "--json").stdout) == [row]
+    table = list(csv.reader(io.StringIO(caption(name, "--csv").stdout)))
+    assert table == [list(row), [name, CAPTION, "0.1235"]]
     monkeypatch.setattr(_NamedTextIOWrapper, "isatty", lambda _: True)
     assert "\\x1b[2J.jpg,A\\tdog\\n\\x1b[31mruns" in caption(name, "--csv").stdout
