@@ -70,7 +70,7 @@ def test_the_pipeline_writes_rlcaps_captions_from_only_a_photo(
     pipeline = transformers.pipeline("image-text-to-text", str(out), device="cpu")
     chats = [chat(photo.resize((side, side)) if side else photo) for photo in photos]
     chats[0][0]["content"].append({"type": "text", "text": ""})
-    written = pipeline(chats, return_full_text=False)
+    written = pipeline(chats, return_full_text=False, batch_size=2)
     assert [row[0]["generated_text"].strip() for row in written] == expected
     asked = pipeline.processor.apply_chat_template(chat(None, {"type": "text", "text": "Why?"}))
     assert ("Why?" in asked, PROMPT in asked) == (True, False)
@@ -98,10 +98,9 @@ def test_a_beams_score_is_the_sum_of_log_probabilities_and_a_bonus_for_each_word
         best.sequences, best.logits, best.beam_indices, normalize_logits=True
     )
     text = pipeline.tokenizer.decode(best.sequences[0, inputs["input_ids"].shape[1] :])
-    assert text.count(" ") > 1
-    assert best.sequences_scores.item() == pytest.approx(
-        log_probs.sum().item() + 2 * text.count(" "), 1e-4
-    )
+    words = sum(map(str.isspace, text))
+    assert words > 1
+    assert best.sequences_scores.item() == pytest.approx(log_probs.sum().item() + 2 * words, 1e-4)
 
 
 def test_the_card_has_the_licence_and_only_scores_of_the_exports_own_decoding(
