@@ -14,6 +14,10 @@ from rlcap.cli.score import print_scores
     "--data", required=True, metavar="DATA", help="A folder from `rlcap prepare`, or a source."
 )
 @click.option("--split", default="test", show_default=True, help="train, val or test.")
+@click.option(
+    "--baseline", metavar="MODEL", help="Another model, to compare with by a paired test."
+)
+@click.option("--confidence", is_flag=True, help="Also give CIDEr for each third by confidence.")
 @decoding_options
 @click.option(
     "--results",

@@ -9,7 +9,7 @@ from rlcap.data.embedded import Address
 from rlcap.runtime.console import progress_bar
 from rlcap.storage.folder import Folder
 
-_CACHE_FILE = "digests.json"
+DIGESTS = "digests.json"
 _CHUNK = 256  # files in flight at once
 
 _Entry = list[int | str]  # size, time of last change, digest
@@ -17,7 +17,7 @@ _Entry = list[int | str]  # size, time of last change, digest
 
 def digest_files(paths: Sequence[Path], folder: Folder) -> dict[Path, str | OSError]:
     """The SHA-256 of each photo's own bytes, or why it cannot be read."""
-    known: dict[str, _Entry] = folder.read_json(_CACHE_FILE) if folder.has(_CACHE_FILE) else {}
+    known: dict[str, _Entry] = folder.read_json(DIGESTS) if folder.has(DIGESTS) else {}
 
     def entry(path: Path) -> _Entry | OSError:
         try:
@@ -42,7 +42,7 @@ def digest_files(paths: Sequence[Path], folder: Folder) -> dict[Path, str | OSEr
             bar.advance(task, len(chunk))
     current = {str(path): entry for path, entry in entries.items() if isinstance(entry, list)}
     if current != known:
-        folder.write_json(_CACHE_FILE, current)
+        folder.write_json(DIGESTS, current)
     return {
         path: str(entry[2]) if isinstance(entry, list) else entry for path, entry in entries.items()
     }
