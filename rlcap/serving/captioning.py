@@ -11,6 +11,7 @@ from PIL import Image
 from starlette.datastructures import UploadFile
 
 from rlcap.data.photos import PhotoError, load_photo
+from rlcap.report.caption_rows import Row
 from rlcap.runtime.errors import UserError
 from rlcap.serving.batching import Batcher, BatchError
 
@@ -53,8 +54,9 @@ class CaptionService:
             return _error_row(name, "the model failed on it. The server's log has the cause")
         if result.error:
             return _error_row(name, result.error.reason)
-        confidence = round(result.confidence or 0, 4)
-        return {"image": name, "caption": result.caption, "confidence": confidence}
+        assert result.caption is not None
+        assert result.confidence is not None
+        return Row(name, result.caption, result.confidence).rounded()._asdict()
 
     def _load(self, file: IO[bytes]) -> np.ndarray | str:
         """The pixels, or why there are none. A traceback would keep the picture in memory."""

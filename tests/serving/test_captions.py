@@ -94,7 +94,7 @@ def test_the_command_answers_as_caption_does_and_finishes_on_sigterm(
     run, scene_photos, monkeypatch
 ):
     photos = sorted(scene_photos.glob("*.png"))[:3]
-    options = ["--beam", 2, "--max-length", 4]
+    options = ["--beam", 2, "--max-length", 8, "--ban", "red"]
     expected = json.loads(invoke("caption", run / "model", *photos, "--json", *options).stdout)
     describe, serve = Captioner.describe_loaded, Server.run
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -127,8 +127,7 @@ def test_the_command_answers_as_caption_does_and_finishes_on_sigterm(
         answer = client.submit(post)
         done = invoke("serve", run / "model", "--port", address[1], *options)
     assert (done.exit_code, done.stdout) == (0, f"http://127.0.0.1:{address[1]}/\n"), done.output
-    for served, printed in zip(answer.result(), expected, strict=True):
-        assert {key: served[key] for key in printed} == pytest.approx(printed, abs=0.01)
+    assert answer.result() == [pytest.approx(each, abs=0.01) for each in expected]
 
 
 def test_bad_decoding_options_stop_the_start(run):
