@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rlcap.data.photos import PhotoBytes, PhotoError, PhotoLike, _name, load_batches
+from rlcap.data.photos import PhotoBytes, PhotoError, PhotoLike, load_batches, photo_label
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.saved import SavedModel
@@ -143,7 +143,7 @@ class Captioner:
                 if not error and (captions := next(remaining)):
                     yield [Captioned(image, *each, None) for each in captions]
                 else:
-                    error = error or PhotoError(_name(image), _BREAKS_THE_RULES)
+                    error = error or PhotoError(photo_label(image), _BREAKS_THE_RULES)
                     yield [Captioned(image, None, None, error)]
 
     def _decode(

@@ -54,8 +54,16 @@ def choose_image_text_model(given: str | None, encoder: str, earlier: Dataset | 
     return stored or (encoder_name(DEFAULT_IMAGE_TEXT_MODEL) if wanted else NO_IMAGE_TEXT_MODEL)
 
 
-def pinned(name: str) -> str:
+def pin_both(encoder: str, image_text_model: str) -> tuple[str, str]:
     """A transformers model gains its revision and checksum, and is downloaded if need be."""
+    encoder = _pinned(encoder)
+    try:
+        return encoder, _pinned(image_text_model)
+    except UserError as error:
+        raise UserError(f"{error} To go on without it, give --image-text-model none.") from error
+
+
+def _pinned(name: str) -> str:
     if not (is_vlm(name) or is_siglip(name)):
         return name
     return pin(BaseModelId.parse(name)).as_encoder(VLM if is_vlm(name) else SIGLIP)

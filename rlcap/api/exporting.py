@@ -96,7 +96,7 @@ def _left_behind(options: DecodingOptions) -> list[str]:
         == "consensus",
         "This model's house rules: banned phrases and the limit on characters": has_rules,
         "The confidence of each caption": True,
-        "Converting a photo to sRGB by its colour profile, and putting transparency on white": True,
+        "Putting a photo's transparency on white, and converting CMYK by its colour profile": True,
     }
     return [feature for feature, is_lost in features.items() if is_lost]
 

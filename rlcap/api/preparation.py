@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rlcap.api.encoder_choice import choose_encoder, choose_image_text_model, pinned
+from rlcap.api.encoder_choice import choose_encoder, choose_image_text_model, pin_both
 from rlcap.api.encoding import encode_new
 from rlcap.data.copies import compute_signatures, with_groups
 from rlcap.data.digests import digest_files
@@ -86,7 +86,7 @@ def prepare(
         photos = _with_digests([*found.photos, *extra], found.missing, folder, skipped)
         if earlier:
             _check_related(earlier, [photo for photo in photos if photo.references])
-        encoder, image_text_model = pinned(encoder), pinned(image_text_model)
+        encoder, image_text_model = pin_both(encoder, image_text_model)
         _report_cleaning(found)
         _report("Rows with no caption, skipped", found.empty)
         _report("Photos that are missing, skipped", skipped.reasons)

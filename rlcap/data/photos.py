@@ -81,11 +81,12 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
             yield path
 
 
-def load_photo(photo: PhotoLike, size: int, square: bool = True) -> np.ndarray:
+def load_photo(photo: PhotoLike, size: int, square: bool = True, srgb: bool = True) -> np.ndarray:
     """The whole picture, upright, on white and in sRGB, as bytes [size, size, 3].
 
     Without `square` it keeps its shape, for a caller that resizes it to about `size` itself. It is
-    then reduced only if both sides are over four times that.
+    then reduced only if both sides are over four times that. Without `srgb`, an RGB photo's colour
+    profile is ignored.
 
     A path may be the address of a photo inside a tar or Parquet file. An unusable photo raises
     `PhotoError`. Running out of memory raises a plain `UserError`, so the photo is not skipped.
@@ -94,16 +95,16 @@ def load_photo(photo: PhotoLike, size: int, square: bool = True) -> np.ndarray:
         if isinstance(photo, np.ndarray | Image.Image):
             image = _from_array(photo) if isinstance(photo, np.ndarray) else photo
             with _budget.reserve(_pixel_count(image)):
-                return to_pixels(image, size, square)
+                return to_pixels(image, size, square, srgb)
         with _open_binary(photo) as file:
-            return _decode(file, size, square)
+            return _decode(file, size, square, srgb)
     except MemoryError:
         raise UserError(
-            f"Out of memory while decoding {_name(photo)}. Free some memory or scale the photo "
-            "down, and run the command again."
+            f"Out of memory while decoding {photo_label(photo)}. Free some memory or scale the "
+            "photo down, and run the command again."
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-        raise PhotoError(_name(photo), _reason(error)) from error
+        raise PhotoError(photo_label(photo), _reason(error)) from error
 
 
 def load_batches(
@@ -148,7 +149,7 @@ def _open_binary(photo: str | os.PathLike[str] | PhotoBytes | IO[bytes]) -> IO[b
     return io.BytesIO(photo.read())
 
 
-def _decode(file: IO[bytes], size: int, square: bool) -> np.ndarray:
+def _decode(file: IO[bytes], size: int, square: bool, srgb: bool) -> np.ndarray:
     if not file.seekable():  # a pipe
         file = io.BytesIO(file.read())
     open_image = partial(Image.open, file, formats=list(FORMATS))
@@ -165,7 +166,7 @@ def _decode(file: IO[bytes], size: int, square: bool) -> np.ndarray:
         with _budget.reserve(pixels), closing(image):
             if is_16_bit_rgb(image):
                 rescale_16_bit_rgb(image, open_image)
-            return to_pixels(image, size, square)
+            return to_pixels(image, size, square, srgb)
     except (OSError, RuntimeError, SyntaxError, ValueError) as error:
         raise_if_out_of_memory(error, pixels)
         raise
@@ -193,7 +194,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(array * (255 / white)).astype(np.uint8))
 
 
-def _name(photo: PhotoLike) -> str:
+def photo_label(photo: PhotoLike) -> str:
     if isinstance(photo, np.ndarray):
         return f"The {photo.dtype} array of shape {list(photo.shape)}"
     if isinstance(photo, Image.Image):

@@ -23,7 +23,7 @@ _MAX_ASPECT_RATIO = 16  # a thinner picture is squeezed, since enlarging it coul
 _STRIP_PIXELS = 4_000_000
 
 
-def to_pixels(image: Image.Image, size: int, square: bool) -> np.ndarray:
+def to_pixels(image: Image.Image, size: int, square: bool, srgb: bool) -> np.ndarray:
     """uint8 [height, width, 3], as `load_photo` describes."""
     profile = image.info.get("icc_profile")
     image.load()  # Pillow rotates a TIFF here, and removes its orientation tag
@@ -31,7 +31,8 @@ def to_pixels(image: Image.Image, size: int, square: bool) -> np.ndarray:
     image = _convert_and_resize(image, _target_size(image, size, square))
     if transpose is not None:
         image = image.transpose(transpose)
-    if profile and (transform := _to_srgb(profile, image.mode)):
+    is_managed = srgb or image.mode == "CMYK"
+    if profile and is_managed and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     return np.array(image.convert("RGB"))
 

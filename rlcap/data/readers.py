@@ -6,23 +6,19 @@ lock. There, every process of a run checks the dataset's fingerprint, and stops 
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
 
 
-@contextmanager
-def reading(folder: Folder, name: str) -> Iterator[None]:
-    with _locked(folder, name, exclusive=False):
-        yield
+def reading(folder: Folder, name: str) -> AbstractContextManager[None]:
+    return _locked(folder, name, exclusive=False)
 
 
-@contextmanager
-def without_readers(folder: Folder, name: str) -> Iterator[None]:
-    with _locked(folder, name, exclusive=True):
-        yield
+def without_readers(folder: Folder, name: str) -> AbstractContextManager[None]:
+    return _locked(folder, name, exclusive=True)
 
 
 @contextmanager

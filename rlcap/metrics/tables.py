@@ -11,7 +11,7 @@ from rlcap.data.locating import locate
 from rlcap.data.scenes import scenes
 from rlcap.data.sources.columns import Columns
 from rlcap.data.sources.formats import read_file
-from rlcap.data.sources.reading import _read
+from rlcap.data.sources.reading import read_parts
 from rlcap.data.store import TABLE, Dataset
 from rlcap.metrics.photo_matching import ReferencePhoto
 
@@ -61,7 +61,7 @@ def _references(source: Path, images: Path | None, columns: Columns) -> Iterator
 
 
 def _from_source(source: Path, images: Path | None, columns: Columns) -> Iterator[_Reference]:
-    for raw, split, folders in _read(source, images, columns, Path(os.devnull)):
+    for raw, split, folders in read_parts(source, images, columns, Path(os.devnull)):
         records = [
             record._replace(photo=record.photo.strip(), split=record.split or split)
             for record in raw

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from starlette.datastructures import UploadFile
 from rlcap.data.photos import PhotoError, load_photo
 from rlcap.report.caption_rows import Row
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.memory import release_freed_memory
 from rlcap.serving.batching import Batcher, BatchError
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _BATCH_SIZE = 32
 _PREVIEW_SIDE = 480
+_RELEASE_SECONDS = 20
 
 
 class CaptionService:
@@ -29,6 +32,7 @@ class CaptionService:
         self._captioner, self._decoding = captioner, decoding
         self._loaders = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "load")
         self.batcher = Batcher(self._describe, _BATCH_SIZE)
+        self._released = time.monotonic()
 
     def warm_up(self) -> None:
         """Captions one photo, so that bad options or a broken device fail at the start."""
@@ -68,7 +72,12 @@ class CaptionService:
             return "the server ran out of memory while decoding it. Scale it down"
 
     def _describe(self, photos: list[np.ndarray]) -> list["Captioned"]:
-        return [rows[0] for rows in self._captioner.describe_loaded(photos, **self._decoding)]
+        described = self._captioner.describe_loaded(photos, **self._decoding)
+        # Batches of many sizes leave holes in the heap, which would add up over a long time.
+        if time.monotonic() - self._released > _RELEASE_SECONDS:
+            release_freed_memory()
+            self._released = time.monotonic()
+        return [rows[0] for rows in described]
 
 
 def _error_row(name: str, reason: str) -> dict[str, str]:

@@ -52,7 +52,7 @@ def _rounds(context: RunContext) -> Iterator[str]:
         steps = rounds * len(context.schedule.policy_steps(0))
         used = min(total, steps * data.uncaptioned_per_batch)
         advice = " More rounds, or a higher policy.uncaptioned_ratio, use more." * (used < total)
-        yield f"Adversarial rounds also train on {used:,} of the {total:,} uncaptioned photos.{advice}"
+        yield f"Rounds also train on {used:,} of the {total:,} uncaptioned photos.{advice}"
 
 
 def _pretrained(context: RunContext, cpu_threads: int | None) -> Iterator[str]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from rlcap.config.settings import Config
 
-
 _VLM_SEGMENT, _LSTM_SEGMENT = 40, 1000  # steps
 
 

@@ -27,7 +27,7 @@ def test_converting_in_strips_gives_the_same_pixels(monkeypatch, mode, square):
 def test_threads_together_decode_no_more_pixels_than_the_budget(monkeypatch):
     decoding, counts = [], []
 
-    def to_pixels(image, size, square):
+    def to_pixels(image, size, square, srgb):
         decoding.append(image)
         time.sleep(0.01)
         counts.append(len(decoding))

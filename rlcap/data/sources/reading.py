@@ -42,7 +42,7 @@ def read_source(path: Path, images: Path | None, columns: Columns, out: Path) ->
     """Reads a folder or a caption file. Files in `out` are rlcap's own, and are ignored."""
     source = Source()
     photos: dict[tuple[Path, str | None], CaptionedPhoto] = {}
-    for raw_records, split, folders in _read(path, images, columns, out):
+    for raw_records, split, folders in read_parts(path, images, columns, out):
         records = _split_by_folder(_clean(raw_records, split, source))
         source.empty += [f"{r.where}: no words for {r.photo}." for r in records if not r.caption]
         records = [record for record in records if record.caption]
@@ -70,7 +70,7 @@ def read_source(path: Path, images: Path | None, columns: Columns, out: Path) ->
     return source
 
 
-def _read(
+def read_parts(
     path: Path, images: Path | None, columns: Columns, out: Path
 ) -> Iterator[tuple[Iterable[Record], str | None, list[Path]]]:
     """Each caption file's records, the split that its name gives, and its photos' folders."""

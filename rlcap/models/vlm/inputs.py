@@ -39,8 +39,8 @@ class ModelInputs:
             self._side = _TOKENS_PER_SIDE * images.patch_size * images.merge_size
 
     def picture(self, photo: PhotoLike) -> Image.Image:
-        """The photo as it is handed to the processor."""
-        return Image.fromarray(load_photo(photo, self._side, square=self._square))
+        """What the processor is given. Like transformers, it ignores an RGB profile."""
+        return Image.fromarray(load_photo(photo, self._side, self._square, srgb=False))
 
     def pixel_values(self, photo: PhotoLike) -> Any:
         outputs = self.processor.image_processor(images=[self.picture(photo)], return_tensors="pt")
