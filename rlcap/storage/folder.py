@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -82,6 +82,10 @@ class Folder:
     def is_local(self) -> bool:
         return self.filesystem.type_name == "local"
 
+    @property
+    def _is_gcs(self) -> bool:
+        return self.filesystem.type_name == "gcs"
+
     def workspace(self) -> "Folder":
         """This folder if it is local, and otherwise a folder for it in this node's cache."""
         if self.is_local:
@@ -95,8 +99,12 @@ class Folder:
         return self._info(name).type != fs.FileType.NotFound
 
     def names(self) -> set[str]:
-        inside = fs.FileSelector(self.path, allow_not_found=True)
-        return {info.base_name for info in self.filesystem.get_file_info(inside)}
+        # GCS lists a subfolder only if it has a marker object, so its files must reveal it.
+        inside = fs.FileSelector(self.path, allow_not_found=True, recursive=self._is_gcs)
+        infos = self.filesystem.get_file_info(inside)
+        if self._is_gcs:
+            return {info.path.removeprefix(f"{self.path}/").partition("/")[0] for info in infos}
+        return {info.base_name for info in infos}
 
     def map(self, name: str) -> pa.NativeFile:
         """A file as a memory map. A node fetches a remote one once, for all of its processes."""
@@ -120,6 +128,8 @@ class Folder:
                 return content
 
     def _open(self, name: str) -> pa.NativeFile:
+        if self._is_gcs:  # where a seekable file fails if it is replaced before its first read
+            return self.filesystem.open_input_stream(f"{self.path}/{name}", compression=None)
         return self.filesystem.open_input_file(f"{self.path}/{name}")
 
     def _info(self, name: str) -> fs.FileInfo:
@@ -171,7 +181,9 @@ class Folder:
         """Deletes a file or a folder, if it exists."""
         if (info := self._info(name)).type != fs.FileType.NotFound:
             self.check_lock()
-            (self.filesystem.delete_file if info.is_file else self.filesystem.delete_dir)(info.path)
+            delete = self.filesystem.delete_file if info.is_file else self.filesystem.delete_dir
+            with suppress(FileNotFoundError):  # GCS empties a folder, and then misses its marker
+                delete(info.path)
 
     def write(self, name: str, content: bytes) -> None:
         with self.create(name) as file:

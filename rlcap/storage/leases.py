@@ -17,6 +17,7 @@ from rlcap.storage.files import PARTIAL
 
 _RENEWAL_SECONDS = 2
 _LIFE_SECONDS = 20
+_MIN_REWRITE_SECONDS = 1  # GCS refuses more frequent writes to one name
 
 _held: dict[str, "Lease"] = {}
 """This process's leases, by the path of their file."""
@@ -36,6 +37,7 @@ class Lease:
         """Whether the lease expired while it was held. It is never renewed after that."""
         self._file = ""
         self._renewed_at = 0.0  # by this process's clock
+        self._touched_at = 0.0  # likewise, but when the write had ended
         self._written_at = 0.0  # by the storage's clock
         self._released, self._mutex = threading.Event(), threading.Lock()
 
@@ -78,6 +80,8 @@ class Lease:
         started = time.monotonic()
         if not _exists(self.filesystem, self._file):
             return False
+        if started - self._touched_at < _MIN_REWRITE_SECONDS:
+            return True
         self._touch()
         written = self.filesystem.get_file_info(self._file).mtime
         if not written or written.timestamp() - self._written_at > _LIFE_SECONDS:
@@ -115,6 +119,7 @@ class Lease:
 
     def _touch(self) -> None:
         self.filesystem.open_output_stream(self._file).close()
+        self._touched_at = time.monotonic()
 
     def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):

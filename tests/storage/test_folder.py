@@ -1,7 +1,9 @@
+import pickle
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 from pyarrow import fs
@@ -9,15 +11,24 @@ from pyarrow import fs
 from rlcap import UserError
 from rlcap.storage.folder import Folder
 from rlcap.storage.formats import Format
+from tests.storage.gcs_server import gcs_bucket
 
 THING = Format("thing", 1)
 
 
-@pytest.fixture(params=["disk", "s3", "other"])
+@pytest.fixture
+def gcs():
+    with gcs_bucket() as address_and_writes:
+        yield address_and_writes
+
+
+@pytest.fixture(params=["disk", "s3", "gcs", "other"])
 def folder(request, tmp_path, monkeypatch):
     monkeypatch.setattr("rlcap.storage.leases._RENEWAL_SECONDS", 0.1)
     if request.param == "s3":
         return Folder.at(request.getfixturevalue("bucket")) / "a folder"
+    if request.param == "gcs":
+        return Folder.at(request.getfixturevalue("gcs")[0]) / "a folder"
     if request.param == "other":  # has folders and renames, like HDFS
         return Folder(fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()), "it", "other://it")
     return Folder.at(tmp_path / "new")
@@ -42,6 +53,28 @@ def test_a_file_that_is_being_replaced_is_read_whole(folder):
         while not writing.done():
             assert not any(folder.read_json("file"))
     assert len(folder.read_json("file")) == 39
+
+
+def test_a_subfolder_is_listed_and_removed_in_any_process(folder):
+    (folder / "trials" / "1").write("file", b"deep")
+    folder.write("trials.json", b"[]")
+    folder = pickle.loads(pickle.dumps(folder))
+    assert (folder.names(), (folder / "trials").names()) == ({"trials", "trials.json"}, {"1"})
+    folder.remove("trials")
+    assert folder.names() == {"trials.json"}
+
+
+def test_a_lease_is_rewritten_at_most_once_a_second_as_gcs_demands(gcs):
+    address, read_writes = gcs
+    with (folder := Folder.at(address) / "run").lock():
+        end = time.monotonic() + 1.3
+        while time.monotonic() < end:
+            folder.write(f"file {time.monotonic()}", b"")
+            time.sleep(0.05)
+        folder.check_lock()
+    writes = read_writes()
+    times = [at for name, at in writes if name == writes[0][0]]
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 1
 
 
 def test_a_full_disk_gives_a_message_and_keeps_the_earlier_file(tmp_path):

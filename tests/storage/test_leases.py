@@ -89,6 +89,7 @@ def test_a_late_renewal_is_noticed_by_the_storages_clock(run):
     with run.lock():
         [lease] = leases._held.values()
         lease._written_at -= 21  # as after a suspend, which the process's own clock does not count
+        lease._touched_at -= 2
         lease.renew()
         assert (lease.lost, (run / ".lock").names()) == (True, set())
 
