@@ -43,7 +43,7 @@ class GeneratorLearner(TorchLearner):
         return self.worker.update(step, rollouts)
 
     def join(self, name: str, rank: int, world_size: int) -> None:
-        self._group = ProcessGroup(name, rank, world_size)
+        self._group = ProcessGroup(name, rank, world_size, self.trainer.generator.device)
         self.worker.shard = Shard(rank, world_size, self._group.all_reduce)
 
 
