@@ -32,6 +32,8 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 4
+    # One trial each. With the default models a trial needs about 10 of these 32 GB, and the
+    # models and their copies take about 3 GB of the disk.
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g6.2xlarge
@@ -55,6 +57,9 @@ setup_commands:
   - grep -q rlcap-venv ~/.bashrc || echo 'PATH=~/rlcap-venv/bin:$PATH' >> ~/.bashrc
   - pip install --no-deps --force-reinstall ~/rlcap-wheel/*.whl
 head_setup_commands:
+  # Where a search goes without --out. The workers cannot see the head's disk.
+  - sed -i /RLCAP_RUNS/d ~/.bashrc
+  - echo 'export RLCAP_RUNS=s3://REPLACE-with-the-stacks-Bucket/runs' >> ~/.bashrc
   - pip install ~/rlcap-wheel/*.whl ray==2.61.0 torch==2.14.1 torchvision==0.29.1 boto3
   - pip list --format=freeze --exclude rlcap > ~/rlcap-versions.txt
 worker_setup_commands:

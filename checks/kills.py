@@ -1,14 +1,16 @@
 """Kills `rlcap train` at random moments, and compares the result with an unbroken run's.
 
+    python -m checks.kills
     python -m checks.kills DATA [CONFIG] [KEY=VALUE]...
 
-DATA is a prepared dataset, and CONFIG is `quick` unless another is given. For the pre-trained
-generator, use `vlm` with a small dataset of image tokens. Each run is killed several times, so the
-moments also fall into resumed runs.
+Without DATA, it checks both generators on drawn scenes: an LSTM, and LoRA adapters of a tiny random
+vision-language model. DATA is a prepared dataset, and without CONFIG it gets its encoder's recipe.
+Each run is killed several times, so the moments also fall into resumed runs.
 """
 
+import argparse
+import csv
 import random
-import sys
 import time
 from functools import partial
 from itertools import groupby
@@ -16,11 +18,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import rlcap
+from rlcap.data.scenes import scenes
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of
 from tests.commands import Running, assert_same_end
+from tests.tiny_vlms import save_tiny_vlm
 
-RUNS = 4
+SETTINGS = {
+    "lstm": ["quick"],
+    # A random base needs a much higher rate than a trained one.
+    "vlm": ["vlm", "pretraining.learning_rate=0.02", "generator.rank=4"],
+}
 
 
 class Phase(NamedTuple):
@@ -50,12 +59,25 @@ def choose_phases(history: list[dict], rng: random.Random) -> dict[str, Phase]:
     return dict([*phases, ("the export", Phase("model", 0.01))])
 
 
-def main(data: str, settings: list[str], scratch: Path) -> None:
+def prepare_scenes(scratch: Path) -> Path:
+    """A small dataset of a tiny random model's image tokens. Both generators can train on it."""
+    (photos := scratch / "photos").mkdir()
+    with (photos / "captions.csv").open("w", newline="") as file:
+        (table := csv.writer(file)).writerow(["image", "caption", "split"])
+        for split, count in {"train": 96, "val": 16}.items():
+            for scene in scenes()[split][:count]:
+                scene.draw().save(photos / f"{scene.name}.png")
+                table.writerows([f"{scene.name}.png", text, split] for text in scene.captions())
+    rlcap.prepare(photos, scratch / "data", encoder=str(save_tiny_vlm(scratch / "base")))
+    return scratch / "data"
+
+
+def check(data: str | Path, settings: list[str], runs: int, scratch: Path) -> None:
     train = partial(Running, "train", *settings, "--data", data, "--out")
     rng, unbroken = random.Random(0), scratch / "unbroken"
     with train(unbroken) as command:
         assert command.process.wait() == 0, command.output()
-    for number in range(RUNS):
+    for number in range(runs):
         run = scratch / str(number)
         for name, phase in choose_phases(history_of(Folder.at(unbroken)), rng).items():
             with train(run) as command:
@@ -71,11 +93,22 @@ def main(data: str, settings: list[str], scratch: Path) -> None:
         print(f"run {number} has the same weights as the unbroken one", flush=True)
 
 
-if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    data, *settings = sys.argv[1:]
-    if all("=" in each for each in settings):
-        settings.insert(0, "quick")
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", nargs="?")
+    parser.add_argument("settings", nargs="*")
+    parser.add_argument("--runs", type=int, default=4, help="how many runs to kill")
+    parser.add_argument("--generator", choices=SETTINGS, help="without DATA, check only this one")
+    options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        main(data, settings, Path(folder))
+        if options.data:
+            return check(options.data, options.settings, options.runs, Path(folder))
+        data = prepare_scenes(Path(folder))
+        for kind in [options.generator] if options.generator else SETTINGS:
+            print(f"== {kind}", flush=True)
+            check(data, SETTINGS[kind], options.runs, Path(folder, kind))
+    return None
+
+
+if __name__ == "__main__":
+    main()

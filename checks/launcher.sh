@@ -70,6 +70,7 @@ moto_server -H 10.7.0.1 -p 5000 2>/dev/null &
 cd ~
 cp -r "$ROOT/dist" .
 sed -e 's/REPLACE-with-the-heads-address/10.7.0.2/; s/REPLACE-with-the-workers-addresses/10.7.0.3/' \
+  -e 's|REPLACE-with-a-folder-that-all-machines-see|s3://lab/runs|' \
   -e 's/ssh_user: rlcap/ssh_user: root/' "$ROOT/clusters/lab.yaml" >lab.yaml
 on_head() { ray exec lab.yaml "$1" </dev/null; }
 on_worker() { ssh -i ~/.ssh/rlcap -o StrictHostKeyChecking=no 10.7.0.3 "$1"; }
@@ -78,18 +79,24 @@ ray up lab.yaml --yes --disable-usage-stats </dev/null
 python -c 'import boto3; boto3.client("s3").create_bucket(Bucket="lab")'
 timeout 300 bash -c 'until ray exec lab.yaml "ray list nodes" </dev/null | grep "Total: 2"; do sleep 5; done'
 
-SEARCH='rlcap tune quick data.encoder=resnet18.a1_in1k search.trials=2 --address auto'
+SEARCH='python -m rlcap.tune quick data.encoder=resnet18.a1_in1k'
 echo "== A folder on the head's own disk is refused"
 (on_head "$SEARCH --out runs/mine" || true) | tee refusal
 grep -q 'on 10.7.0.3, it does not see' refusal
 
-echo "== A search on S3"
-on_head "ray job submit -- $SEARCH --out s3://lab/search"
+echo "== The bare command uses the cluster and its storage"
+on_head "$SEARCH search.trials=2" | tee search
+grep -q 'Using the Ray cluster at 10.7.0.2' search
 on_worker 'ls .cache/rlcap/remote/*/dataset.arrow@*'
-python -c 'from pyarrow import fs; import os; os.mkdir("model"); fs.copy_files("s3://lab/search/model", "model")'
+python -c 'from pyarrow import fs; import os; os.mkdir("model"); fs.copy_files("s3://lab/runs/quick/model", "model")'
 ray rsync-down lab.yaml '~/.cache/rlcap/remote/*/photos/small-red-star-row-*' .
 python -m rlcap caption model ./*.png | tee captions
 grep -q star captions
+
+echo "== So does a job"
+on_head "ray job submit -- $SEARCH search.trials=1 --data s3://lab/runs/quick/data --out s3://lab/job" | tee job
+grep -q 'Using the Ray cluster at 10.7.0.2' job
+grep -q 'succeeded' job
 
 ray down lab.yaml --yes </dev/null
 timeout 200 bash -c 'while pgrep -x raylet -r R,S,D >/dev/null; do sleep 2; done'

@@ -17,10 +17,12 @@ from rlcap.config.files import (
 from rlcap.config.settings import Config
 from rlcap.data.readers import reading
 from rlcap.data.store import TABLE
+from rlcap.distributed.address import LOCAL, choose_address, default_cluster
+from rlcap.distributed.nodes import usable_nodes
 from rlcap.distributed.preflight import check_nodes
-from rlcap.distributed.resources import ResourcePlan, cluster_nodes, plan_resources
+from rlcap.distributed.resources import ResourcePlan, first_card_reserved, plan_resources
 from rlcap.distributed.startup import ray_session
-from rlcap.models.encoder_names import encoder_name
+from rlcap.models.encoder_names import BaseModelId, encoder_name, is_vlm
 from rlcap.report.dashboard import tensorboard
 from rlcap.report.page import write_report
 from rlcap.runtime.console import say
@@ -103,11 +105,18 @@ def open_run(
         if not is_finished(run):
             if config.cache:
                 Folder.at(config.cache).share(CACHE)
+            is_search = identity["command"] == "tune"
+            if is_search:
+                address = choose_address(address)
+            elif default_cluster():  # its first learner runs in this process
+                say("`train` uses only this machine. `tune` uses the cluster.")
             ray_dashboard = stack.enter_context(ray_session(address, dashboard))
-            encoder = context.dataset.encoder if context else str(config.data.encoder)
-            memory = trial_memory(config, encoder_name(encoder))
-            plan = plan_resources(config.resources, cluster_nodes(), concurrent_trials, memory)
-            check_nodes(run, config, plan)
+            encoder = encoder_name(context.dataset.encoder if context else str(config.data.encoder))
+            nodes, memory = usable_nodes(config.resources.gpus), trial_memory(config, encoder)
+            plan = plan_resources(config.resources, nodes, concurrent_trials, memory)
+            check_nodes(run, config, _frozen_models(config, encoder, context))
+            if plan.has_several_cards and not is_search:
+                stack.enter_context(first_card_reserved(plan))
             if dashboard:
                 say(f"TensorBoard: {tensorboard(run.address)}")
                 say(f"Ray's dashboard: {ray_dashboard or 'this Ray was started without one'}")
@@ -118,12 +127,20 @@ def open_run(
         identity["dataset"] = context.dataset.fingerprint
         check_same(run, manifest, identity)
         if plan:
-            on_this_cpu = not plan.learner.gpus and address in (None, "local")
+            on_this_cpu = not plan.learner.gpus and address in (None, LOCAL)
             say("\n".join(notices(context, plan.learner.threads if on_this_cpu else None)))
             run.write_manifest(RUN, identity | origin.merged_with(manifest))
         yield OpenRun(context, plan)
         if plan or not run.has(REPORT):
             write_report(run.address)
+
+
+def _frozen_models(config: Config, encoder: str, context: RunContext | None) -> list[BaseModelId]:
+    """The models that actors will load, as far as is known before the data is prepared."""
+    names = [encoder] if config.generator.kind == "vlm" and is_vlm(encoder) else []
+    if context and context.uses_match:
+        names.append(str(context.dataset.image_text_model))
+    return list(map(BaseModelId.parse, names))
 
 
 def prepare_in_run(

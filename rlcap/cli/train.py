@@ -1,5 +1,6 @@
 """`rlcap train`, `rlcap tune` and `rlcap experiment`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,9 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
 @_settings
 @_data
 @click.option(
-    "--out", metavar="RUN", help="The search's folder.  [default: runs/CONFIG, or runs/DATA]"
+    "--out",
+    metavar="RUN",
+    help="The search's folder.  [default: CONFIG or DATA, in $RLCAP_RUNS or else in runs/]",
 )
 @address_option
 @_dashboard
@@ -48,6 +51,9 @@ def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     CONFIG is a YAML file with a search block, or one of vlm, quick, flickr8k, coco and paper.
     Without CONFIG, the recipe and the search space are chosen to fit the encoder of --data. With
     neither, it runs quick. KEY=VALUE fixes a setting, and takes it out of the search.
+
+    It uses the cluster on the head of one from `ray up`, under `ray job submit`, or if RAY_ADDRESS
+    is set. With --address local, it uses only this machine.
     """
     config, overrides = _read_settings(settings, None)
     out = out or _default_out(config, options["data"])
@@ -101,9 +107,13 @@ def _read_settings(
 
 
 def _default_out(config: str | None, data: str | None) -> str:
+    from rlcap.storage.folder import below
+
     if config or not data:
-        return f"runs/{Path(config or 'quick').stem}"
-    return f"runs/{Path(data.partition('?')[0]).absolute().name}"  # a URL may end in options
+        name = Path(config or "quick").stem
+    else:
+        name = Path(data.partition("?")[0]).absolute().name  # a URL may end in options
+    return below(os.environ.get("RLCAP_RUNS") or "runs", name)
 
 
 def _show(result: dict[str, Any], out: str) -> None:

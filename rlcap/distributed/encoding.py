@@ -10,13 +10,15 @@ import ray
 from rlcap.data.embedded import read_photo_bytes
 from rlcap.data.photos import load_batches
 from rlcap.distributed.failures import translated_errors
-from rlcap.distributed.resources import actor_device, cluster_nodes
+from rlcap.distributed.nodes import usable_nodes
+from rlcap.distributed.resources import actor_device
 from rlcap.distributed.startup import ray_session
 from rlcap.models.batch_encoding import BATCH_SIZE, Encoded, encode_batch
 from rlcap.models.encoder import Encoder, load_encoder
 from rlcap.models.encoder_names import short_name
 from rlcap.runtime.console import say
 from rlcap.runtime.devices import configure_process
+from rlcap.runtime.errors import UserError
 
 _CPUS = 4  # of a task, which decodes its photos too
 _MAX_IN_FLIGHT = 64  # batches
@@ -27,7 +29,8 @@ def encode_on_cluster(
 ) -> Generator[Encoded, None, None]:
     """Yields the batches in order. Ray repeats a task whose node is lost."""
     with ray_session(address), translated_errors():
-        nodes = [node for node in cluster_nodes() if node.cpus]
+        if not (nodes := [node for node in usable_nodes() if node.cpus]):
+            raise UserError("The cluster has no node with a CPU. Add one, or give --address local.")
         gpus = int(any(node.gpus for node in nodes))
         nodes = [node for node in nodes if node.gpus >= gpus]
         cpus = max(1, int(min(_CPUS, *(node.cpus / (node.gpus or 1) for node in nodes))))

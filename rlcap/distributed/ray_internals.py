@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from ray._private import node, ray_constants, services, worker
+from ray._private import node, ray_constants, services, utils, worker
 from ray.experimental import internal_kv
 
 from rlcap.runtime.patching import replaced
@@ -29,8 +29,14 @@ def resolve_auto_address() -> str:
     return services.get_ray_address_from_environment("auto", None)
 
 
+def last_started_address() -> str | None:
+    """HOST:PORT as the last `ray start` on this machine wrote it. That Ray may have ended."""
+    return utils.read_ray_address()
+
+
 def local_head_addresses() -> set[str]:
     """HOST:PORT of each Ray cluster that runs on this machine."""
+    services.find_gcs_addresses.cache_clear()
     return set(services.find_gcs_addresses())
 
 

@@ -1,30 +1,23 @@
 """How a run's CPUs and GPUs are divided among its actors, and whether the cluster has them."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import ray
 import torch
-import yaml
 
 from rlcap.config.settings import Resources
 from rlcap.distributed import ray_internals
+from rlcap.distributed.address import launcher_config
+from rlcap.distributed.placement import Bundle, Node, Placement
 from rlcap.runtime.errors import UserError
 
 _MAX_DEFAULT_CPUS = 16  # matrices this small gain nothing from more threads
-
-
-class Bundle(NamedTuple):
-    """What one actor reserves. Its threads may also use the cores of actors that are waiting."""
-
-    cpus: float
-    gpus: float
-    threads: int
-
-    def resources(self) -> dict[str, float]:
-        return {"CPU": self.cpus, "GPU": self.gpus}
+# With several cards, D shares the first learner's. Its reservation is too small a gap for a rollout
+# actor, which Ray would otherwise put there first. A reservation does not limit memory or speed.
+_DISCRIMINATOR_GPUS = 0.01
 
 
 class ResourcePlan(NamedTuple):
@@ -39,6 +32,10 @@ class ResourcePlan(NamedTuple):
         """RLlib's actors come first, in its order, and then the actors that rlcap starts itself."""
         remote = [self.remote_learners] * (self.learners - 1)
         return [self.learner, *[self.rollouts] * self.rollout_actors, *remote, self.discriminator]
+
+    @property
+    def has_several_cards(self) -> bool:
+        return self.remote_learners.gpus == 1
 
     def remote_learner_bundles(self) -> range:
         return range(1 + self.rollout_actors, self.rollout_actors + self.learners)
@@ -64,12 +61,6 @@ class ResourcePlan(NamedTuple):
         )
 
 
-class Node(NamedTuple):
-    cpus: float
-    gpus: float
-    memory: float = math.inf
-
-
 def cluster_nodes() -> list[Node]:
     """The nodes that Ray has or, on an autoscaling cluster, can have."""
     running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -84,9 +75,7 @@ def cluster_nodes() -> list[Node]:
 
 def launchable_nodes() -> list[dict[str, float]]:
     """From the file that `ray up` leaves on the head. Ray's autoscaler publishes no such list."""
-    file = Path.home() / "ray_bootstrap_config.yaml"
-    launcher = yaml.safe_load(file.read_bytes()) if file.is_file() else None
-    if not launcher:
+    if not (launcher := launcher_config()):
         return []
     kinds = dict(launcher["available_node_types"])
     head = kinds.pop(launcher["head_node_type"])
@@ -115,8 +104,9 @@ def plan_resources(
     actors, learners = request.rollout_actors, request.learners
     if gpus <= 1:
         gpu_parts = gpus / 2 / learners, gpus / 2 / learners, gpus / 4 / actors, gpus / 4
-    elif gpus > learners:  # the first learner shares its card with D
-        gpu_parts = 0.5, 1, 1 / math.ceil(actors / (gpus - learners)), 0.5
+    elif gpus > learners:
+        actors_per_card = math.ceil(actors / (gpus - learners))
+        gpu_parts = 1 - _DISCRIMINATOR_GPUS, 1, 1 / actors_per_card, _DISCRIMINATOR_GPUS
     else:
         raise UserError(
             f"{learners} learners with a card each, and the rollout actors, need {learners + 1} "
@@ -129,17 +119,27 @@ def plan_resources(
         Bundle, map(_round_down, cpu_parts), map(_round_down, gpu_parts), threads
     )
     plan = ResourcePlan(first, remote, rollouts, discriminator, learners, actors)
-    _check_fit(plan, nodes)
+    _check_fit(plan, nodes, gpus > 0)
     return plan
 
 
 def trials_at_once(plan: ResourcePlan, nodes: Sequence[Node]) -> int:
     """How many trials the nodes have the CPUs and GPUs for."""
-    cpus, gpus, _ = map(sum, zip(*plan.bundles(), strict=True))
-    fit = sum(node.cpus for node in nodes) / cpus
-    if gpus:
-        fit = min(fit, sum(node.gpus for node in nodes) / gpus)
-    return max(1, int(fit + 1e-6))
+    placement, count = Placement(nodes), 0
+    while not placement.reserve(plan.bundles()):
+        count += 1
+    return max(1, count)
+
+
+@contextmanager
+def first_card_reserved(plan: ResourcePlan) -> Iterator[None]:
+    """Keeps other actors off the card of a learner that runs in this process, outside of Ray."""
+    group = ray.util.placement_group([{"GPU": plan.learner.gpus}])
+    try:
+        group.wait()
+        yield
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 def actor_device() -> torch.device:
@@ -163,19 +163,17 @@ def _round_down(amount: float) -> float:
     return math.floor(amount * 1000) / 1000  # Ray counts in fixed point, and the sum has to fit
 
 
-def _check_fit(plan: ResourcePlan, nodes: Sequence[Node]) -> None:
-    free = list(nodes)
-    for bundle in sorted(plan.bundles(), reverse=True):
-        for index, node in enumerate(free):
-            left = Node(round(node.cpus - bundle.cpus, 4), round(node.gpus - bundle.gpus, 4))
-            if left.cpus >= 0 and left.gpus >= 0:
-                free[index] = left
-                break
-        else:
-            raise _missing(
-                f"{bundle.cpus:g} CPUs and {bundle.gpus:g} GPUs on one node for one of its actors, "
-                "and no node has room for that beside the others"
-            )
+def _check_fit(plan: ResourcePlan, nodes: Sequence[Node], wants_gpus: bool) -> None:
+    if not all(each.cpus and bool(each.gpus) == wants_gpus for each in plan.bundles()):
+        raise UserError(
+            "An actor would get less than a thousandth of a CPU or GPU. Raise resources.cpus or "
+            "resources.gpus, or ask for fewer actors."
+        )
+    if bundle := Placement(nodes).reserve(plan.bundles()):
+        raise _missing(
+            f"{bundle.cpus:g} CPUs and {bundle.gpus:g} GPUs on one node for one of its actors, "
+            "and no node or card has room for that beside the others"
+        )
 
 
 def _missing(need: str) -> UserError:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import os
 import shlex
 import signal
 import site
@@ -18,10 +19,13 @@ from typing import Any
 import ray
 
 from rlcap.distributed import ray_internals, reaper
+from rlcap.distributed.address import LOCAL
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.patching import environment
 
 _CONNECT_SECONDS = 10
+# A socket's path has at most 107 bytes, and Ray adds up to 80 to its temporary folder.
+_MAX_TEMPORARY_BYTES = 27
 
 
 @contextmanager
@@ -35,10 +39,10 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
         yield _dashboard_address()
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if address and address != "local":
+    if address and address != LOCAL:
         address, on_loopback = _find_cluster(address)
     else:
-        address, on_loopback = "local", True
+        address, on_loopback = LOCAL, True
     # Ray hands the interpreter's path to a shell unquoted, and waits forever if it has a space.
     if on_loopback and (python := shlex.quote(sys.executable)) != sys.executable:
         options["runtime_env"] = {"py_executable": python}
@@ -47,7 +51,7 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
     with ExitStack() as stack:
         stack.enter_context(local_settings() if on_loopback else _common_settings())
         stack.callback(_on_sigterm, handler or signal.SIG_DFL)
-        if address == "local":
+        if address == LOCAL:
             stack.enter_context(_private_ray(dashboard, options))
         else:
             stack.callback(ray.shutdown)
@@ -59,14 +63,17 @@ def ray_session(address: str | None = None, dashboard: bool = False) -> Iterator
 @contextmanager
 def _private_ray(dashboard: bool, options: dict[str, Any]) -> Iterator[None]:
     session = uuid.uuid4().hex
-    with reaper.watchdog(session):
+    with reaper.watchdog(session), environment(RAY_TMPDIR=_short_temporary_folder()):
+        # Under `ray job submit` these name the cluster, and files that only the cluster has.
+        for name in ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR"):
+            os.environ.pop(name, None)
         try:
             with (
                 ray_internals.process_environment(reaper.session_environment(session)),
                 # Only the dashboard needs these three processes, which cost seconds of CPU.
                 nullcontext() if dashboard else ray_internals.without_monitoring(),
             ):
-                ray.init("local", include_dashboard=dashboard, **options)
+                ray.init(LOCAL, include_dashboard=dashboard, **options)
             yield
         finally:
             processes = set()
@@ -76,6 +83,12 @@ def _private_ray(dashboard: bool, options: dict[str, Any]) -> Iterator[None]:
                 ray.shutdown()
             finally:
                 reaper.kill_processes(session, processes)
+
+
+def _short_temporary_folder() -> str:
+    """The user's temporary folder, or /tmp if Ray's sockets would not fit in it."""
+    folder = os.path.abspath(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())  # noqa: PTH100
+    return folder if len(os.fsencode(folder)) <= _MAX_TEMPORARY_BYTES else "/tmp"
 
 
 def _on_sigterm(handler: Any) -> None:
@@ -98,16 +111,19 @@ def _find_cluster(address: str) -> tuple[str, bool]:
     try:
         found = address
         if address == "auto":
-            found = ray_internals.resolve_auto_address()
+            named = os.environ.get("RAY_ADDRESS", "")
+            with environment(RAY_ADDRESS="" if "://" in named or named == LOCAL else named):
+                found = ray_internals.resolve_auto_address()
         host, _, port = found.rpartition(":")
         with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as head:
             # A head that also listens on the LAN goes by that address, however it is reached.
             here = ipaddress.ip_address(head.getpeername()[0]).is_loopback
             return found, here and f"127.0.0.1:{port}" in ray_internals.local_head_addresses()
     except (OSError, ValueError, OverflowError) as error:
+        source = ", which RAY_ADDRESS names" if address == os.environ.get("RAY_ADDRESS") else ""
         raise UserError(
-            f"No Ray cluster answers at {address} ({error}). Give --address as auto or HOST:PORT "
-            "on one of the cluster's nodes, or leave it out to run on this machine."
+            f"No Ray cluster answers at {address}{source} ({error}). Give --address as auto or "
+            "HOST:PORT on one of the cluster's nodes, or as local to run on this machine."
         ) from None
 
 
@@ -147,7 +163,14 @@ def _without_cloud_probe() -> Iterator[None]:
     """
     with tempfile.TemporaryDirectory(prefix="rlcap-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        Path(home, ".ray").symlink_to(Path.home() / ".ray")
-        in_private_home = environment(HOME=home, PYTHONUSERBASE=site.getuserbase())
-        with ray_internals.dashboard_start_wrapped(in_private_home):
+        with ray_internals.dashboard_start_wrapped(_in_home(home)):
             yield
+
+
+@contextmanager
+def _in_home(home: str) -> Iterator[None]:
+    token = Path.home() / ".ray" / "auth_token"  # Ray has created it by now, if it needs one
+    with environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
+        if token.exists():
+            os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
+        yield

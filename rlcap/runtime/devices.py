@@ -1,11 +1,14 @@
 """Which device and number format to compute with."""
 
+import warnings
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.memory import keep_freed_memory
 from rlcap.runtime.torch_internals import copy_all, cpu_has_bfloat16
@@ -16,13 +19,35 @@ _DYNAMIC_SHAPE_DEVICES = {"cpu"}
 
 
 def default_device(choice: str | torch.device | None = None) -> torch.device:
-    """The user's choice, or else a GPU if there is one."""
+    """The user's choice, or else a GPU if there is one that torch can use."""
     if choice is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.device_count():  # it also counts cards whose driver is too old
+            return torch.device("cpu")
+        if problem := gpu_problem():
+            say_cpu_is_used(problem)
+        return torch.device("cpu" if problem else "cuda")
     try:
         return torch.empty(0, device=choice).device
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"The device {choice} cannot be used: {error}") from None
+
+
+def gpu_problem() -> str | None:
+    """Why torch cannot compute on this machine's GPU, as one line, or None if it can."""
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} has no CUDA, and rlcap uses no other kind of GPU"
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they repeat the error at length
+            torch.ones(1, device="cuda").item()  # a card that torch has no kernels for fails here
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        return f"torch cannot use the GPU ({reason})"
+    return None
+
+
+@cache  # once, however many steps of a command find the problem
+def say_cpu_is_used(problem: str) -> None:
+    say(f"Using the CPU: {problem}.")
 
 
 def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:

@@ -12,7 +12,8 @@ from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rlcap.config.settings import Resources
-from rlcap.distributed.resources import Node, launchable_nodes, plan_resources, trials_at_once
+from rlcap.distributed.placement import Node
+from rlcap.distributed.resources import launchable_nodes, plan_resources, trials_at_once
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,6 +30,7 @@ def test_a_launcher_file_is_valid_and_inherits_no_unsafe_default(name):
     validate_config(launcher := prepare_config(yaml.safe_load((ROOT / name).read_text())))
     commands = " ".join(" ".join(v) for key, v in launcher.items() if key.endswith("_commands"))
     assert f"ray=={version('ray').rpartition('.')[0]}." in commands
+    assert "export RLCAP_RUNS=" in commands
     assert "0.0.0.0" not in commands
     assert "ray-wheels" not in commands
 

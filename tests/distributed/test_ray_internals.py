@@ -18,6 +18,8 @@ USED = {
         "start_api_server",
         "start_ray_process",
     ],
+    "ray._private.services:find_gcs_addresses": ["cache_clear"],
+    "ray._private.utils": ["read_ray_address"],
     "ray._private.ray_constants": ["RAY_ENABLE_UV_RUN_RUNTIME_ENV", "ENABLE_RAY_CLUSTER"],
     "ray.experimental.internal_kv": ["_internal_kv_put", "_internal_kv_get"],
     "ray.rllib.env.env_runner_group:EnvRunnerGroup": ["_worker_manager"],

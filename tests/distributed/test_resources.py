@@ -2,7 +2,8 @@ import pytest
 
 from rlcap import UserError
 from rlcap.config.settings import Resources
-from rlcap.distributed.resources import Node, plan_resources
+from rlcap.distributed.placement import Bundle, Node, Placement
+from rlcap.distributed.resources import plan_resources, trials_at_once
 
 
 def reserved(plan):
@@ -32,12 +33,35 @@ def test_every_actor_gets_a_part_of_a_gpu_when_there_is_one(actors):
 
 def test_rollout_actors_get_the_gpus_after_the_first():
     plan = plan_resources(Resources(gpus=3, rollout_actors=4), [Node(16, 4)])
-    assert [share.gpus for share in plan.bundles()] == [0.5] * 6
+    assert [share.gpus for share in plan.bundles()] == [0.99, *[0.5] * 4, 0.01]
+
+
+def test_fractions_of_different_cards_do_not_add_up():
+    bundles = [Bundle(1, gpus, 1) for gpus in (0.5, 0.333, 0.333, 0.333, 0.5)]
+    assert Placement([Node(8, 2)]).reserve(bundles) is bundles[-1]
+    assert Placement([Node(8, 3)]).reserve(bundles) is None
+
+
+@pytest.mark.parametrize("cards_per_node", [1, 2, 8])
+def test_any_number_of_rollout_actors_fits_the_cards_that_were_asked_for(cards_per_node):
+    for gpus in (2, 4, 8):
+        nodes = [Node(16, min(gpus, cards_per_node))] * max(1, gpus // cards_per_node)
+        for actors in range(1, 12):
+            plan = plan_resources(Resources(gpus=gpus, rollout_actors=actors), nodes)
+            assert plan.has_several_cards
+            assert sum(each.gpus for each in plan.bundles()) < gpus + 1e-6
+
+
+def test_trials_that_run_at_once_are_counted_node_by_node():
+    nodes = [Node(4, 0), *[Node(1, 0)] * 8]  # only the first has room for a learner
+    assert trials_at_once(plan_resources(Resources(cpus=4), nodes), nodes) < 3
+    plan = plan_resources(Resources(gpus=0.25), nodes := [Node(16, 2)], trials=20)
+    assert trials_at_once(plan, nodes) == 8
 
 
 def test_learners_get_a_gpu_each_or_share_a_single_one():
     several = plan_resources(Resources(gpus=4, learners=3), [Node(16, 4)])
-    assert [share.gpus for share in several.bundles()] == [0.5, 1, 1, 1, 0.5]
+    assert [share.gpus for share in several.bundles()] == [0.99, 1, 1, 1, 0.01]
     assert reserved(plan_resources(Resources(learners=2), [Node(16, 1)])) == (16, 1)
 
 
@@ -48,6 +72,7 @@ def test_learners_get_a_gpu_each_or_share_a_single_one():
         (Resources(cpus=3), [Node(2, 0)], r"3 CPUs \(resources.cpus\), but Ray can have 2"),
         (Resources(gpus=2, learners=2), [Node(8, 2)], "need 3 GPUs"),
         (Resources(cpus=8), [Node(2, 0)] * 4, "4 CPUs and 0 GPUs on one node"),
+        (Resources(gpus=0.001), [Node(2, 1)], "less than a thousandth"),
     ],
 )
 def test_a_request_that_can_never_fit_says_what_is_missing(request_, nodes, message):
