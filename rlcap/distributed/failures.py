@@ -24,7 +24,7 @@ def translated_errors() -> Iterator[None]:
         cause = root_cause(error)
         if isinstance(cause, exceptions.OutOfMemoryError) or is_out_of_memory(cause):
             raise UserError(
-                "Out of memory. The last whole epoch is saved. Repeat the command with more free "
+                "Out of memory. The last checkpoint is intact. Repeat the command with more free "
                 "memory, fewer actors, or a lower resources.micro_batch or search.concurrent."
             ) from error
         if isinstance(cause, exceptions.RayActorError | exceptions.ObjectLostError):
