@@ -174,7 +174,9 @@ def _on_cluster(
 
     groups = groupby(photos, lambda photo: photo.position // _BATCH_SIZE)
     batches = ({photo: read(photo) for photo in group} for _, group in groups)
-    return map_on_cluster(partial(_in_worker, saved, settings, decoding), batches, address)
+    return map_on_cluster(
+        partial(_in_worker, saved, settings, decoding), lambda _: batches, address
+    )
 
 
 def _in_worker(

@@ -161,7 +161,8 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Everything that decides the rest of the run. The RNG is stateless, so it is not here."""
-        state = {"journal": self.checkpoints.get_state(), "learner": self.trainer.get_state()}
+        state: dict[str, Any] = {"journal": self.checkpoints.get_state()}
+        state["learner"] = self.trainer.get_state()
         stages = [record["stage"] for record in self.checkpoints.history]
         if self._segments_done:
             state["within_epoch"] = self._segments_done, dict(self.step_log.totals)

@@ -8,10 +8,12 @@ import ray
 import torch
 
 from rlcap.distributed.failures import translated_errors
-from rlcap.distributed.resources import actor_device, cluster_nodes
+from rlcap.distributed.nodes import usable_nodes
+from rlcap.distributed.resources import actor_device
 from rlcap.distributed.startup import ray_session
 from rlcap.runtime.console import say
 from rlcap.runtime.devices import configure_process
+from rlcap.runtime.errors import UserError
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
@@ -21,14 +23,18 @@ _MAX_IN_FLIGHT = 64  # batches
 
 
 def map_on_cluster(
-    function: Callable[[Batch, torch.device], Result], batches: Iterable[Batch], address: str
+    function: Callable[[Batch, torch.device], Result],
+    batches: Callable[[str], Iterable[Batch]],
+    address: str,
 ) -> Generator[Result, None, None]:
     """Yields the results in order. Ray repeats a task whose node is lost.
 
-    `function` is sent to each node once, with the arguments that are bound to it.
+    `function` is sent to each node once, with the arguments that are bound to it. `batches` is told
+    whether they go to a "cpu" or to "cuda".
     """
     with ray_session(address), translated_errors():
-        nodes = [node for node in cluster_nodes() if node.cpus]
+        if not (nodes := [node for node in usable_nodes() if node.cpus]):
+            raise UserError("The cluster has no node with a CPU. Add one, or give --address local.")
         gpus = int(any(node.gpus for node in nodes))
         nodes = [node for node in nodes if node.gpus >= gpus]
         cpus = max(1, int(min(_CPUS, *(node.cpus / (node.gpus or 1) for node in nodes))))
@@ -40,7 +46,7 @@ def map_on_cluster(
         task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, runtime_env=separate)(_run)
         say(f"Running on up to {workers} {'GPUs' if gpus else 'workers'} of the cluster")
         shared, pending = ray.put(function), deque[ray.ObjectRef]()
-        for batch in batches:
+        for batch in batches("cuda" if gpus else "cpu"):
             pending.append(task.remote(shared, batch, cpus))
             if len(pending) > min(2 * workers, _MAX_IN_FLIGHT):
                 yield ray.get(pending.popleft())

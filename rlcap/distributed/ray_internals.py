@@ -108,13 +108,6 @@ def set_iteration(trainable: Any, iteration: int) -> None:
     trainable._iteration = iteration
 
 
-def forget_trial(asha: Any, trial_id: str) -> None:
-    """Removes a trial's scores from ASHA's rungs."""
-    for bracket in asha._brackets:
-        for _, scores in bracket._rungs:
-            scores.pop(trial_id, None)
-
-
 class NoLogFolder:
     """A mixin that stops a Trainable from creating a log folder in the user's home."""
 

@@ -91,7 +91,7 @@ class RunData:
     def nearest_training_captions(self) -> list[str]:
         """For each validation photo, a caption of the training photo whose vector is nearest."""
         dataset = self.dataset
-        mean, scale = (np.float32(dataset.moments[f"vector_{each}"]) for each in ("mean", "scale"))
+        mean, scale = (np.array(dataset.moments[f"vector_{x}"], "f4") for x in ("mean", "scale"))
 
         def directions(vectors: np.ndarray) -> torch.Tensor:
             return F.normalize(torch.from_numpy((vectors - mean) / scale))

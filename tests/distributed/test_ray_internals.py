@@ -29,8 +29,6 @@ USED = {
     "ray.rllib.core.learner.learner:Learner": ["_module_spec"],
     "ray.rllib.algorithms.algorithm:Algorithm": ["_setup_logdir"],
     "ray.tune:Trainable": ["_iteration", "_logdir"],
-    "ray.tune.schedulers.async_hyperband:AsyncHyperBandScheduler": ["_brackets"],
-    "ray.tune.schedulers.async_hyperband:_Bracket": ["_rungs"],
 }
 
 
