@@ -8,6 +8,8 @@ import pytest
 from huggingface_hub import constants
 
 import rlcap
+from rlcap.data.store import Dataset
+from rlcap.generators.saved import SavedModel
 
 AS_TYPED = ["A red circle.", "A red star.", "A blue circle.", "A blue star."]
 VERSIONS = pytest.mark.parametrize(
@@ -24,15 +26,26 @@ def test_a_stored_model_still_captions_a_stored_dataset(stored, tmp_path):
     assert captions == (as_scored if stored.name in ("v1", "v2") else AS_TYPED)
 
 
-def test_a_stored_pretrained_model_still_captions_with_its_cached_base(tmp_path, monkeypatch):
-    stored = Path(__file__).parents[1] / "stored/v3/pretrained"
+@pytest.mark.parametrize("version", ["v3", "v4"])
+def test_a_stored_pretrained_model_still_captions_with_its_cached_base(
+    version, tmp_path, monkeypatch
+):
+    stored = Path(__file__).parents[1] / "stored" / version / "pretrained"
     snapshot = tmp_path / "models--example--tiny-vlm/snapshots" / f"{1:040}"
-    shutil.copytree(stored / "base", snapshot)
+    shutil.copytree(stored.parents[1] / "v3/pretrained/base", snapshot)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     results = tmp_path / "results.json"
     assert rlcap.evaluate(stored / "model", stored / "data", results=results)["leaks_checked"]
     assert [entry["caption"] for entry in json.loads(results.read_text())] == AS_TYPED
+
+
+def test_version_4_keeps_its_rules_its_confidence_and_its_uncaptioned_photos():
+    stored = Path(__file__).parents[1] / "stored/v4"
+    model, dataset = SavedModel.open(stored / "model"), Dataset(stored / "data")
+    assert (model.decoding.ban, model.decoding.max_characters) == (("green",), 40)
+    assert model.confidence.familiarity
+    assert (len(dataset.uncaptioned_rows), dataset.embeddings.shape) == (4, (len(dataset.table), 4))
 
 
 @VERSIONS
