@@ -30,11 +30,13 @@ def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file)
         best = max(record["val/CIDEr"] for record in history if record["stage"] in stages)
         scores = rlcap.evaluate(run / name, scene_data, split="val", method="beam")
         assert scores["CIDEr"] == pytest.approx(best)
-        weights = ("model", "discriminator", "trained_on")
+        weights = ("model", "discriminator", "trained_on", "confidence")
         files = {"model.json", *(f"{name}.safetensors" for name in weights)}
         assert {file.name for file in (run / name).iterdir()} == files
         assert str(scene_data) not in (run / name / "model.json").read_text()
     assert best > history[0]["val/CIDEr"] + 0.5
+    as_shipped = rlcap.evaluate(run / "model", scene_data, split="val")["CIDEr"]
+    assert json.loads((run / "result.json").read_text())["score"] == pytest.approx(as_shipped)
     assert load_config(run / "best.yaml") == load_config(tiny_file)
 
 
@@ -109,6 +111,7 @@ def test_the_coco_config_runs_on_cocos_layout(shared_data, tmp_path):
     overrides = {
         "data": {"source": str(source), "encoder": "resnet18.a1_in1k"},
         "schedule": {"generator_pretrain_epochs": 1, "adversarial_epochs": 1},
+        "decoding.method": "beam",
         "resources": {"cpus": 1, "gpus": 0},
     }
     rlcap.train("coco", out=tmp_path / "run", overrides=overrides)
@@ -120,7 +123,7 @@ def test_the_coco_config_runs_on_cocos_layout(shared_data, tmp_path):
 
 
 @pytest.mark.slow(20)
-def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path):
+def test_a_users_reward_from_the_working_directory_is_learnt_and_shipped(tiny_file, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def short(captions, photos):\n"
         "    assert all(photo.path.endswith(photo.id) and photo.references for photo in photos)\n"
@@ -137,6 +140,12 @@ def test_a_users_reward_from_the_working_directory_is_learnt(tiny_file, tmp_path
     history = json.loads((tmp_path / "run/history.json").read_text())
     first, last = (record["generator/reward"] for record in history[3:])
     assert first + 4 < last <= 0
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    model, pretrained = result["model"], result["pretrained"]
+    assert (result["metric"], model["stage"]) == ("objective", "adversarial")
+    assert model["val/function"] > pretrained["val/function"]
+    assert result["score"] == pytest.approx(model["val/CIDEr"] + model["val/function"])
+    assert "function" in done.stdout
 
 
 @pytest.mark.usefixtures("shared_ray")

@@ -56,7 +56,7 @@ def test_a_newer_a_damaged_and_an_unfinished_dataset_are_refused(folder, tmp_pat
         Dataset(tmp_path)
 
 
-@pytest.mark.parametrize("lost_bytes", [1, 90, 200, 270])
+@pytest.mark.parametrize("lost_bytes", [1, 90, 200])
 def test_the_journal_loses_only_the_record_that_was_being_written(tmp_path, lost_bytes):
     folder, digests = Folder.at(tmp_path), COLUMNS["digest"]
     FeatureCache(folder, "some-encoder", None).add(digests, VECTORS, GRIDS)

@@ -9,6 +9,7 @@ from rlcap.data.vocabulary import END
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.siglip import SiglipTextEncoder
+from rlcap.models.tokens import token_mask
 from rlcap.training.batches import image_keys
 from rlcap.training.context import RunContext
 from rlcap.training.rollout_worker import RolloutWorker
@@ -99,9 +100,10 @@ def test_the_kl_is_from_the_reference_model_and_its_penalty_pulls_back(worker, p
     assert np.abs(rollouts.sample(IMAGES, KEYS)["kl"]).max() < 0.02
     rollouts.generator.word_bias.data[END] += 12
     sampled = rollouts.sample(IMAGES, KEYS)
-    lengths = (sampled["captions"] != END).sum(axis=2).flatten()
+    tokens = token_mask(torch.tensor(sampled["captions"])).sum(dim=(1, 2)).numpy()
     assert sampled["kl"].min() > 0.05
-    assert np.corrcoef(lengths, sampled["advantages"][..., 0].flatten())[0, 1] > 0.3
+    first_advantages = sampled["advantages"][..., 0].sum(axis=1)  # which answer for every token
+    np.testing.assert_allclose(first_advantages, -sampled["kl"] * tokens, rtol=1e-4)
 
 
 def test_policy_batches_visit_every_uncaptioned_photo_and_other_batches_none(worker):

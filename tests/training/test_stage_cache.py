@@ -15,7 +15,7 @@ from rlcap.training.stage_cache import (
 )
 
 # The first of the tiny run's epochs that a setting changes: 2 of G, 1 of D, and 2 rounds.
-FIRST_CHANGED = {"discriminator": 2, "policy": 3, "reward": 3}
+FIRST_CHANGED = {"discriminator": 2, "policy": 3, "policy.temperature": 2, "reward": 3}
 FIRST_CHANGED |= {f"schedule.{n}": 3 for n in ("generator_epochs", "discriminator_epochs")}
 FIRST_CHANGED |= {"schedule.turn_batches": 3, "decoding.method": 5, "resources": 5, "search": 5}
 FIRST_CHANGED |= {"schedule.generator_pretrain_epochs": 2, "schedule.adversarial_epochs": 5}
@@ -30,6 +30,8 @@ OTHER_VALUES = {
     "reward.function": "json:loads",
     "validation.metric": "Bleu_4",
     "decoding.method": "beam",
+    "decoding.ban": ["red"],
+    "decoding.max_characters": 50,
     "search.space": {"seed": [1]},
     "search.method": "grid",
 }
