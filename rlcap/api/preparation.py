@@ -82,7 +82,7 @@ def prepare(
         found = _read(origin, photo_folder, Columns(image_column, captions, split_column), folder)
         check_unit(found.photos, unit)
         extra = list_uncaptioned(str(extra_folder)) if extra_folder else []
-        skipped = SkippedPhotos(len(found.photos) + len(found.missing) + len(extra), max_skipped)
+        skipped = SkippedPhotos(len(found.photos) + len(found.missing), max_skipped, len(extra))
         photos = _with_digests([*found.photos, *extra], found.missing, folder, skipped)
         if earlier:
             _check_related(earlier, [photo for photo in photos if photo.references])

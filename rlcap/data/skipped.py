@@ -18,22 +18,29 @@ def listing(items: Sequence[object]) -> str:
 
 
 class SkippedPhotos:
-    """Most datasets have a few unusable photos. Many suggest a wrong path, and stop the run."""
+    """Most datasets have a few unusable photos. Many suggest a wrong path, and stop the run.
 
-    def __init__(self, total: int, limit: int | None = None) -> None:
-        self.total = total
-        default = min(max(_DEFAULT_COUNT, int(_DEFAULT_SHARE * total)), (total - 1) // 2)
-        self.limit = min(default if limit is None else limit, total - 1)
+    Uncaptioned photos have a limit of their own, so that a large library hides no such loss.
+    """
+
+    def __init__(self, total: int, limit: int | None = None, uncaptioned: int = 0) -> None:
+        self._totals, self._limit = {True: total, False: uncaptioned}, limit
+        self._by_kind: dict[bool, list[str]] = {True: [], False: []}  # whether they have captions
         self.reasons: list[str] = []
         self.captions = 0
 
     def add(self, reason: str, captions: int) -> None:
         self.reasons.append(reason)
+        self._by_kind[captions > 0].append(reason)
         self.captions += captions
 
     def check(self, advice: str) -> None:
-        if len(self.reasons) > self.limit:
-            raise UserError(
-                f"{len(self.reasons):,} of {self.total:,} photos are missing or unreadable:"
-                f"{listing(self.reasons)}\n{advice} To go on without them, raise --max-skipped."
-            )
+        for kind, reasons in self._by_kind.items():
+            total = self._totals[kind]
+            default = min(max(_DEFAULT_COUNT, int(_DEFAULT_SHARE * total)), (total - 1) // 2)
+            limit = min(default if self._limit is None else self._limit, total - 1)
+            if reasons and len(reasons) > limit:
+                raise UserError(
+                    f"{len(reasons):,} of {total:,} photos are missing or unreadable:"
+                    f"{listing(reasons)}\n{advice} To go on without them, raise --max-skipped."
+                )

@@ -8,7 +8,6 @@ import numpy as np
 
 from rlcap.generators.confidence import ConfidenceFit
 from rlcap.generators.saved import SavedModel, SavedNetwork
-from rlcap.metrics.scorer import METRICS
 from rlcap.report.gallery import choose_gallery
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import CAPTIONS, RESULT, SCORES
@@ -62,7 +61,7 @@ def write_results(
     rounds = config.schedule.adversarial_epochs
     objective = (values[0], values[1]) if config.reward.function else None
     nearest = data.scorer.score(data.nearest_training_captions())
-    floors = {"nearest": {f"val/{name}": nearest[name] for name in (*METRICS, "vocabulary")}}
+    floors = {"nearest": {f"val/{name}": value for name, value in nearest.items()}}
     if "untrained" in first_record:
         floors["untrained"] = first_record["untrained"]
     folder.write_json(CAPTIONS, captions[1])

@@ -8,6 +8,7 @@ from PIL import Image
 
 import rlcap
 from rlcap.api.encoder_choice import choose_image_text_model
+from rlcap.data.skipped import SkippedPhotos
 from rlcap.data.store import Dataset, image_embeddings
 from rlcap.data.training_record import TrainingRecord
 from rlcap.models.encoder_names import encoder_name
@@ -66,3 +67,14 @@ def test_a_folder_without_photos_is_refused(scene_photos, tmp_path, folder, mess
 )
 def test_by_default_nothing_is_downloaded_that_training_will_not_use(encoder, expected):
     assert choose_image_text_model(None, encoder_name(encoder), None) == encoder_name(expected)
+
+
+def test_a_large_library_does_not_hide_the_loss_of_captioned_photos():
+    skipped = SkippedPhotos(100, uncaptioned=10_000)
+    for _ in range(150):
+        skipped.add("broken", captions=0)
+    skipped.check("")
+    for _ in range(11):
+        skipped.add("missing", captions=1)
+    with pytest.raises(rlcap.UserError, match="11 of 100 photos"):
+        skipped.check("")
