@@ -86,6 +86,16 @@ def build_once(tmp_path_factory):
     return folder_for
 
 
+@pytest.fixture
+def two_threads():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real photos, captions and scoring files."""

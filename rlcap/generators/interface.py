@@ -102,6 +102,10 @@ class Generator(nn.Module, ABC):
         """Starts from the saved weights of a generator of the same kind and sizes."""
         self.load_weights(weights)
 
+    def backward_passes_at_once(self) -> int:
+        """On how many parts of a training batch: see `runtime/halves.py`."""
+        return 1
+
     def images_per_backward(self, captions: Tensor) -> int:
         """How many images of a training batch [B, K, T] fit in memory at once."""
         return len(captions)

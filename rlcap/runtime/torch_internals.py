@@ -27,6 +27,11 @@ def fused_lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cell: Tensor) -> 
     return torch.ops.aten._thnn_fused_lstm_cell(input_gates, hidden_gates, cell)[:2]
 
 
+def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    """Multiplies `gradient` in place by the derivative of SiLU at `x`."""
+    return torch.ops.aten.silu_backward.grad_input(gradient, x, grad_input=gradient)
+
+
 def gloo_options(host: str, timeout: timedelta) -> Any:
     """Options for a Gloo process group that listens on `host` only."""
     gloo = torch.distributed.ProcessGroupGloo

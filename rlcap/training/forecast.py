@@ -13,7 +13,7 @@ from rlcap.training.context import RunContext
 from rlcap.training.schedule import Stage
 
 _PROCESS_MEMORY = 3e9  # bytes, for a run's three processes with torch in each
-_BATCH_MEMORY = 1.5e9  # for a pre-trained generator's batch, in each learner and rollout actor
+_BATCH_MEMORY = 1.2e9  # for a pre-trained generator's batch: a rollout actor has one, a learner two
 _TEXT_ENCODER_MEMORY = 1e9  # for the image-text model's text side, in each rollout actor
 _MATCH_FLOPS = 11e9  # of that side, for one caption
 _EXTRA_VALIDATIONS = 4  # in cost: the untrained model's, and the fits of confidence
@@ -26,10 +26,10 @@ def trial_memory(config: Config, encoder: str) -> float:
     """The bytes of a node's memory that one run or trial needs."""
     if config.generator.kind != "vlm" or not is_vlm(encoder):
         return _PROCESS_MEMORY
-    processes = config.resources.learners + config.resources.rollout_actors
+    batches = 2 * config.resources.learners + config.resources.rollout_actors
     weights = 2 * weight_bytes(BaseModelId.parse(encoder))  # 16 bits on disk, and up to 32 in use
     match = bool(config.reward.match) * config.resources.rollout_actors * _TEXT_ENCODER_MEMORY
-    return _PROCESS_MEMORY + weights + processes * _BATCH_MEMORY + match
+    return _PROCESS_MEMORY + weights + batches * _BATCH_MEMORY + match
 
 
 def cpu_seconds(context: RunContext, threads: int) -> float:

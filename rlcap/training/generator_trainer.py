@@ -13,6 +13,7 @@ from rlcap.rl.losses import TrainBatch, generator_loss
 from rlcap.runtime.cuda_graphs import CudaGraphed
 from rlcap.runtime.devices import copy_weights, mixed_precision, on_cpu
 from rlcap.runtime.errors import UserError
+from rlcap.runtime.halves import map_in_pairs
 from rlcap.runtime.torch_internals import lerp_all
 
 _MAX_GRADIENT_NORM = 1.0
@@ -69,10 +70,14 @@ class GeneratorTrainer:
         size = self.micro_batch or self.generator.images_per_backward(batch.captions)
         from_host = batch if keys is None else (*batch, keys)
         inputs = *features, *(x.to(self._buffer.device, non_blocking=True) for x in from_host)
-        parts = math.ceil(len(batch.captions) / size)
+        images = len(batch.captions)
+        at_once = 1 if self.micro_batch else self.generator.backward_passes_at_once()
+        count = min(images, at_once * math.ceil(images / size / at_once))
+        parts = list(zip(*(x.tensor_split(count) for x in inputs), strict=True))
         self._buffer.zero_()
-        for part in zip(*(x.tensor_split(parts) for x in inputs), strict=True):
-            gradient_and_loss, token_counts = self._backward(*part)
+        for gradient_and_loss, token_counts in map_in_pairs(
+            lambda part: self._backward(*part), parts, at_once
+        ):
             self._buffer += gradient_and_loss
             self._token_counts += token_counts
         if all_reduce:

@@ -2,9 +2,11 @@
 
 The prefix is the image tokens and the prompt, P positions long. The language model is
 transformers' own. It calls `_dispatch` in each layer, through its registry of attention functions,
-with queries [batch, heads, tokens, D] and keys and values [batch, KV heads, tokens, D].
+with queries [1, heads, tokens, D] and keys and values [1, KV heads, tokens, D]. A batch is always
+one sequence, whose last few tokens may only round up its size.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -13,7 +15,6 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from rlcap.generators.grouping import Groups
-from rlcap.models.layers import pad_rows
 from rlcap.runtime.errors import UserError
 
 IMPLEMENTATION = "rlcap_shared_prefix"
@@ -31,45 +32,52 @@ class KeyValues(NamedTuple):
 
 class Attention(Protocol):
     def __call__(self, layer: int, queries: Tensor, new: KeyValues, scale: float) -> Tensor:
-        """Returns [batch, tokens, heads, D]."""
+        """Returns [1, tokens, heads, D]."""
 
 
-class PrefixAttention:
-    """Ordinary causal attention over a batch of prefixes. It keeps their keys and values."""
+class Tree(NamedTuple):
+    """The nodes of all images' prefix trees of captions, for teacher forcing."""
 
-    def __init__(self) -> None:
-        self.prefix: list[KeyValues] = []
-
-    def __call__(self, layer: int, queries: Tensor, new: KeyValues, scale: float) -> Tensor:
-        new = KeyValues(*(part.to(new.values.dtype).contiguous() for part in new))
-        self.prefix.append(new)
-        attended = F.scaled_dot_product_attention(
-            queries.to(new.keys.dtype), *new, is_causal=True, scale=scale, enable_gqa=True
-        )
-        return attended.transpose(1, 2)
+    groups: Groups
+    mask: Tensor
+    """[B, 1, G, P + G]: a node attends to the prefix, its ancestors and itself."""
 
 
-class TreeAttention:
-    """For teacher forcing. The tokens are the nodes of all images' prefix trees, in one sequence.
-
-    `visible` [B, G, G] marks the slots that a node attends to: its ancestors and itself.
+class PackedAttention:
+    """For a sequence that packs a batch: the `shared` tokens with which every prefix begins, the
+    rest of each of the `images` prefixes, and then the nodes of any `tree`.
     """
 
-    def __init__(self, prefix: list[KeyValues], groups: Groups, visible: Tensor) -> None:
-        self._prefix, self._groups = prefix, groups
-        self._mask = F.pad(visible, (prefix[0].keys.shape[2], 0), value=True)[:, None]
+    def __init__(self, images: int, shared: int, prefix_length: int, tree: Tree | None) -> None:
+        self._images, self._tree = images, tree
+        self._prefix_parts = [shared, prefix_length - shared]
+        nodes = len(tree.groups.slots) if tree else 0
+        self._parts = [shared, images * (prefix_length - shared), nodes]
+        self.prefix: list[KeyValues] = []
+        """Each layer's cache of the prefixes. With a tree, it is not kept."""
 
     def __call__(self, layer: int, queries: Tensor, new: KeyValues, scale: float) -> Tensor:
-        groups, prefix = self._groups, self._prefix[layer]
-        queries, keys, values = (
-            groups.gather(_rows(part, groups).to(prefix.keys.dtype)).transpose(1, 2)
-            for part in (queries, *new)
-        )  # [B, heads, G, D]
-        keys, values = torch.cat([prefix.keys, keys], 2), torch.cat([prefix.values, values], 2)
-        attended = F.scaled_dot_product_attention(
-            queries, keys, values, self._mask, scale=scale, enable_gqa=True
-        )
-        return _as_sequence(groups.scatter(attended.transpose(1, 2)))
+        padding = queries.shape[2] - sum(self._parts)
+        attend = partial(F.scaled_dot_product_attention, scale=scale, enable_gqa=True)
+        unpacked = (self._unpack(each.to(new.values.dtype), padding) for each in (queries, *new))
+        (queries, keys, values), nodes = zip(*unpacked, strict=True)
+        attended = attend(queries, keys, values, is_causal=True).transpose(1, 2)
+        shared, own = attended.split(self._prefix_parts, dim=1)
+        parts = [shared[0], own.flatten(0, 1)]
+        if self._tree:
+            groups, mask = self._tree
+            queries, node_keys, node_values = (groups.gather(x).transpose(1, 2) for x in nodes)
+            keys, values = torch.cat([keys, node_keys], 2), torch.cat([values, node_values], 2)
+            parts.append(groups.scatter(attend(queries, keys, values, mask).transpose(1, 2)))
+        else:
+            self.prefix.append(KeyValues(keys.contiguous(), values.contiguous()))
+        return torch.cat([*parts, attended.new_zeros(padding, *attended.shape[2:])])[None]
+
+    def _unpack(self, sequence: Tensor, padding: int) -> tuple[Tensor, Tensor]:
+        """[1, heads, tokens, D] -> whole prefixes [B, heads, P, D], and nodes [R, heads, D]."""
+        shared, own, nodes, _ = sequence.squeeze(0).transpose(0, 1).split([*self._parts, padding])
+        parts = shared.expand(self._images, *shared.shape), own.unflatten(0, (self._images, -1))
+        return torch.cat(parts, dim=1).transpose(1, 2), nodes
 
 
 class StepAttention:
@@ -90,7 +98,7 @@ class StepAttention:
         """Each layer's cache of the rows' captions, with the new token."""
 
     def __call__(self, layer: int, queries: Tensor, new: KeyValues, scale: float) -> Tensor:
-        prefix, groups = self._prefix[layer], self._groups
+        prefix, groups, tokens = self._prefix[layer], self._groups, queries.shape[2]
         caption = KeyValues(*(_rows(part, groups)[:, :, None] for part in new))
         if self._earlier:
             earlier = self._earlier[layer].select(self._parents)
@@ -105,7 +113,7 @@ class StepAttention:
         weights = torch.cat(scores, dim=3).softmax(dim=3)
         on_prefix, on_caption = weights.split([each.shape[3] for each in scores], dim=3)
         attended = self._times_prefix(on_prefix, prefix.values) + on_caption @ caption.values
-        return _as_sequence(attended.flatten(1, 2))
+        return F.pad(attended.flatten(1, 2), (0, 0, 0, 0, 0, tokens - len(attended)))[None]
 
     def _times_prefix(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each of `rows` [R, KV heads, sharing, X] times its image's [B, KV heads, X, Y]."""
@@ -117,11 +125,6 @@ class StepAttention:
 def _rows(sequence: Tensor, groups: Groups) -> Tensor:
     """[1, heads, tokens, D] -> [R, heads, D], without the tokens that only round up the size."""
     return sequence[0].transpose(0, 1)[: len(groups.slots)]
-
-
-def _as_sequence(rows: Tensor) -> Tensor:
-    """[R, heads, D] -> [1, tokens, heads, D], padded as the sequence was."""
-    return pad_rows(rows.flatten(1)).unflatten(1, rows.shape[1:])[None]
 
 
 def _dispatch(

@@ -16,18 +16,26 @@ from rlcap.generators.vlm.attention import (
     IMPLEMENTATION,
     Attention,
     KeyValues,
-    PrefixAttention,
+    PackedAttention,
     StepAttention,
-    TreeAttention,
+    Tree,
+)
+from rlcap.generators.vlm.layers import (
+    GatedMLP,
+    OnlyNeededRows,
+    linear,
+    needed_rows,
+    replace_layers,
+    round_rows,
 )
 from rlcap.generators.vlm.sizes import ModelSizes
 from rlcap.generators.vlm.tokenizer import VLMTokenizer, load_tokenizer
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.features import Features
-from rlcap.models.layers import pad_rows
-from rlcap.models.prefix_tree import prefix_tree
+from rlcap.models.prefix_tree import PrefixTree, prefix_tree
 from rlcap.models.tokens import token_mask
 from rlcap.models.vlm.inputs import load_inputs
+from rlcap.runtime.halves import batches_at_once
 
 
 class _Cache(NamedTuple):
@@ -47,7 +55,7 @@ class VLMGenerator(Generator):
     tokenizer: VLMTokenizer
     _prompt_ids: Tensor
     _prompt_positions: Tensor
-    _image_positions: Tensor
+    _is_image: Tensor
     _banned: Tensor
 
     def __init__(
@@ -70,9 +78,11 @@ class VLMGenerator(Generator):
             for name, each in adapted.named_parameters()
             if each.requires_grad
         }
-        for module in self.modules():
-            if isinstance(module, peft.tuners.lora.LoraLayer):
-                module.cast_input_dtype_enabled = False  # autocast would only cast it back
+        replace_layers(self.language_model)
+        # After the last layer's attention, nothing reads a prefix's positions except its last.
+        for layer in self.language_model.layers[-1:]:
+            if isinstance(getattr(layer, "mlp", None), GatedMLP):
+                layer.mlp = OnlyNeededRows(layer.mlp)
 
         banned = torch.zeros(self.head.out_features, dtype=model.dtype)
         banned[tokenizer.banned_model_ids] = banned[len(tokenizer) :] = -torch.inf
@@ -83,16 +93,13 @@ class VLMGenerator(Generator):
     def _read_prompt(self, model: Any, example: Any) -> None:
         """The prompt's ids and positions are the same for every photo."""
         ids = example["input_ids"][0]
-        positions = torch.arange(len(ids))[None]  # [1, P]
+        is_image, positions = ids == model.config.image_token_id, torch.arange(len(ids))[None]
         if hasattr(model, "get_rope_index"):  # Qwen-VL numbers time, row and column: [3, 1, P]
             names = ("input_ids", "mm_token_type_ids", "image_grid_thw")
             positions, _ = model.get_rope_index(**{name: example[name] for name in names})
         self._first_caption_position = int(positions.max()) + 1
-        buffers = {
-            "_prompt_ids": ids,
-            "_prompt_positions": positions,
-            "_image_positions": (ids == model.config.image_token_id).nonzero()[:, 0],
-        }
+        self._shared = int(is_image.nonzero()[0])  # the text before the image
+        buffers = {"_prompt_ids": ids, "_prompt_positions": positions, "_is_image": is_image}
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
 
@@ -109,6 +116,9 @@ class VLMGenerator(Generator):
     def rows_at_once(self) -> int:
         return self._sizes.rows_at_once(self.max_length, self.device)
 
+    def backward_passes_at_once(self) -> int:
+        return batches_at_once(self.device)
+
     def images_per_backward(self, captions: Tensor) -> int:
         tokens = int(token_mask(captions).sum(dim=(1, 2)).max())
         return self._sizes.images_per_backward(tokens, self.device)
@@ -121,35 +131,26 @@ class VLMGenerator(Generator):
         temperature: float = 1,
     ) -> LogProbs:
         """An image's captions form a prefix tree. Its root is the last position of the prefix."""
-        last_hidden, prefix = self._run_prefix(features)
         rows, mask = captions.flatten(0, 1).cpu(), token_mask(captions)
         row_images = torch.arange(len(rows)) // captions.shape[1]
         inputs = torch.column_stack([row_images, rows[:, :-1]])
         tree = prefix_tree(inputs, mask.flatten(0, 1).cpu())
-        roots, others = tree.levels[0], slice(tree.levels[0].stop, tree.levels[-1].stop)
-        hidden = last_hidden.index_select(0, row_images[tree.rows[roots]].to(self.device))
-        if len(tree.levels) > 1:
-            node_rows, depths = tree.rows[others], tree.positions[others]
-            images = row_images[node_rows]
-            groups = group_by_image(images, len(captions), int(images.bincount().max()))
-            # Node j is an ancestor of node i if i's caption passes through j no later than i.
-            ids, row, depth = map(
-                groups.gather, (torch.arange(others.start, others.stop), node_rows, depths)
-            )
-            on_path = tree.nodes[row[:, :, None], depth[:, None, :]] == ids[:, None, :]
-            visible = on_path & (depth[:, None, :] <= depth[:, :, None]) & (depth > 0)[:, None, :]
-            groups = groups._replace(slots=groups.slots.to(self.device))
-            attention = TreeAttention(prefix, groups, visible.to(self.device))
-            nodes = self._run_tokens(inputs[node_rows, depths], depths - 1, attention)
-            hidden = torch.cat([hidden, nodes])
-        nodes = tree.nodes.clamp(0, len(hidden) - 1).to(self.device)
+        roots, others = tree.levels[0], torch.arange(tree.levels[0].stop, tree.levels[-1].stop)
+        node_rows, depths = tree.rows[others], tree.positions[others]
+        packed = self._pack_tree(tree, others, row_images, len(captions)) if len(others) else None
+        node_tokens, offsets = inputs[node_rows, depths].to(self.device), depths.to(self.device) - 1
+        hidden, _ = self._run_packed(features, node_tokens, offsets, packed)
+        # Each node's row in `hidden`. A root has that of its image.
+        places = torch.cat([row_images[tree.rows[roots]], others - roots.stop + len(captions)])
+        nodes = places[tree.nodes.clamp(0, len(places) - 1)].to(self.device)
         tokens = self._model_ids(rows.to(self.device))
         both = gather_at_two_temperatures(self._logits(hidden), nodes, tokens, temperature)
         return LogProbs(*(each.view(mask.shape) * mask for each in both))
 
     @torch.no_grad()
     def prefill(self, features: Features) -> Step:
-        hidden, prefix = self._run_prefix(features)
+        nothing = torch.zeros(0, dtype=torch.int64, device=self.device)
+        hidden, prefix = self._run_packed(features, nothing, nothing, None)
         cache = _Cache(torch.arange(len(hidden), device=self.device), prefix, [])
         return Step(self._next_token_logits(hidden), cache)
 
@@ -168,54 +169,86 @@ class VLMGenerator(Generator):
         groups = group_by_image(images, len(cache.prefix[0].keys), int(images.bincount().max()))
         attention = StepAttention(cache.prefix, cache.captions, parents, groups)
         written = cache.captions[0].keys.shape[2] if cache.captions else 0
-        hidden = self._run_tokens(tokens, torch.full_like(tokens, written), attention)
+        positions = torch.full_like(tokens, self._first_caption_position + written)[None]
+        hidden = self._run(self._embed(self._model_ids(tokens)), positions, attention)
         cache = _Cache(images, cache.prefix, attention.captions)
         return Step(self._next_token_logits(hidden), cache)
 
-    def _run_prefix(self, features: Features) -> tuple[Tensor, list[KeyValues]]:
-        """The last position's hidden state [B, H], and each layer's keys and values."""
-        prompt = self.language_model.get_input_embeddings()(self._prompt_ids)
-        image_tokens, *deepstack = features.grids.to(prompt.dtype).split(prompt.shape[1], dim=2)
-        embeddings = prompt.repeat(len(image_tokens), 1, 1)  # [B, P, H]
-        embeddings[:, self._image_positions] = image_tokens
-        extras: dict[str, Any] = {}
-        if deepstack:
-            is_image = torch.zeros(embeddings.shape[:2], dtype=torch.bool, device=self.device)
-            extras["visual_pos_masks"] = is_image.index_fill_(1, self._image_positions, True)
-            extras["deepstack_visual_embeds"] = [level.flatten(0, 1) for level in deepstack]
-        positions = self._prompt_positions.repeat_interleave(len(embeddings), dim=-2)
-        attention = PrefixAttention()
-        return self._run(embeddings, positions, attention, **extras)[:, -1], attention.prefix
+    def _pack_tree(self, tree: PrefixTree, nodes: Tensor, row_images: Tensor, count: int) -> Tree:
+        """Groups the tree's `nodes` by their image, of `count`, and marks what each one sees."""
+        images = row_images[tree.rows[nodes]]
+        groups = group_by_image(images, count, int(images.bincount().max()))
+        ids, row, depth = map(groups.gather, (nodes, tree.rows[nodes], tree.positions[nodes]))
+        # Node j is an ancestor of node i if i's caption passes through j no later than i.
+        on_path = tree.nodes[row[:, :, None], depth[:, None, :]] == ids[:, None, :]
+        visible = on_path & (depth[:, None, :] <= depth[:, :, None]) & (depth > 0)[:, None, :]
+        mask = F.pad(visible, (len(self._prompt_ids), 0), value=True)[:, None]
+        return Tree(groups._replace(slots=groups.slots.to(self.device)), mask.to(self.device))
 
-    def _run_tokens(self, tokens: Tensor, offsets: Tensor, attention: Attention) -> Tensor:
-        """The hidden states [R, H] after caption tokens [R] at `offsets` [R] in their captions."""
-        embed = self.language_model.get_input_embeddings()
-        embeddings = pad_rows(embed(self._model_ids(tokens.to(self.device))))
-        positions = F.pad(offsets, (0, len(embeddings) - len(tokens))).to(self.device)
-        positions = positions[None] + self._first_caption_position
-        return self._run(embeddings[None], positions, attention)[0, : len(tokens)]
+    def _run_packed(
+        self, features: Features, tokens: Tensor, offsets: Tensor, tree: Tree | None
+    ) -> tuple[Tensor, list[KeyValues]]:
+        """One pass over B prefixes, and over R caption tokens at `offsets` in their captions.
+
+        Returns the hidden states [B + R, H] at each prefix's end and after each token, and the
+        prefixes' keys and values.
+        """
+        count, length, shared = len(features.grids), len(self._prompt_ids), self._shared
+        own = torch.arange(shared, length, device=self.device).repeat(count)
+        places = torch.cat([torch.arange(shared, device=self.device), own])  # in the prompt
+        embeddings = self._embed(torch.cat([self._prompt_ids[places], self._model_ids(tokens)]))
+        is_image = F.pad(self._is_image[places], (0, len(tokens)))
+        grids = features.grids.flatten(0, 1).to(embeddings.dtype)
+        embeddings[is_image], *deepstack = grids.split(embeddings.shape[1], dim=1)
+        positions = self._prompt_positions[..., places]
+        offsets = offsets.expand(*positions.shape[:-1], -1)
+        positions = torch.cat([positions, self._first_caption_position + offsets], dim=-1)
+        ends = shared - 1 + (length - shared) * torch.arange(1, count + 1, device=self.device)
+        rows = torch.cat([ends, torch.arange(len(places), len(embeddings), device=self.device)])
+        attention = PackedAttention(count, shared, length, tree)
+        extras = (is_image, deepstack) if deepstack else None
+        return self._run(embeddings, positions, attention, rows, extras), attention.prefix
 
     def _run(
-        self, embeddings: Tensor, positions: Tensor, attention: Attention, **extras: Any
+        self,
+        embeddings: Tensor,
+        positions: Tensor,
+        attention: Attention,
+        rows: Tensor | None = None,
+        deepstack: tuple[Tensor, list[Tensor]] | None = None,
     ) -> Tensor:
-        return self.language_model(
-            inputs_embeds=embeddings,
-            position_ids=positions,
+        """The hidden states of a sequence [N, H], or only those of its `rows`.
+
+        `deepstack` marks the image tokens, and holds what the first layers of Qwen3-VL add.
+        """
+        padded, extras = round_rows(embeddings), dict[str, Any]()
+        padding = 0, len(padded) - len(embeddings)
+        if deepstack:
+            extras["visual_pos_masks"] = F.pad(deepstack[0], padding)[None]
+            extras["deepstack_visual_embeds"] = deepstack[1]
+        needed_rows.set(rows)
+        hidden = self.language_model(
+            inputs_embeds=padded[None],
+            position_ids=F.pad(positions, padding),
             use_cache=False,
             shared_prefix_attention=attention,
             longest_sequence=len(self._prompt_ids) + self.max_length,
             **extras,
-        ).last_hidden_state
+        ).last_hidden_state[0]
+        return hidden[: len(embeddings)] if rows is None else hidden.index_select(0, rows)
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        """In float32 and by the model's ids, with a round number of rows."""
-        return F.linear(pad_rows(hidden), self.head.weight, self._banned).float()
+        """In float32 and by the model's ids. Further rows may follow those of `hidden`."""
+        return linear(round_rows(hidden), self.head.weight, self._banned).float()
 
     def _next_token_logits(self, hidden: Tensor) -> Tensor:
         logits, end = self._logits(hidden)[: len(hidden)], self.tokenizer.model_end_id
         logits[:, [END, end]] = logits[:, [end, END]]
         padding = -logits.shape[1] % BLOCK
         return F.pad(logits, (0, padding), value=-torch.inf) if padding else logits
+
+    def _embed(self, model_ids: Tensor) -> Tensor:
+        return self.language_model.get_input_embeddings()(model_ids)
 
     def _model_ids(self, tokens: Tensor) -> Tensor:
         end = self.tokenizer.model_end_id

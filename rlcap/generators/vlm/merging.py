@@ -15,7 +15,7 @@ from rlcap.generators.vlm.architecture import adapter_config
 from rlcap.generators.vlm.tokenizer import load_tokenizer
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.vlm.inputs import ModelInputs
-from rlcap.models.vlm.loading import load_model
+from rlcap.models.vlm.loading import load_model, quietly
 from rlcap.runtime.errors import UserError
 
 # Goes before the base's own chat template. It adds the prompt to a photo that comes without text.
@@ -41,7 +41,8 @@ def save_merged(saved: SavedModel, base: BaseModelId, folder: Path) -> int | Non
     """
     model = _merged_model(saved, base)
     model.generation_config = _generation_config(saved, base, model)
-    model.save_pretrained(folder)
+    with quietly():
+        model.save_pretrained(folder)
     # With a line for each number, the biases would take four times the space.
     file = folder / "generation_config.json"
     settings = json.loads(file.read_bytes())

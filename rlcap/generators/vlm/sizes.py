@@ -21,7 +21,7 @@ class ModelSizes:
         self._head_weights = text.vocab_size * hidden
         # Bytes for each token.
         self._cache = layers * kv_width * dtype.itemsize
-        self._activations = layers * (12 * hidden + 5 * inner) * dtype.itemsize
+        self._activations = layers * (10 * hidden + 3 * inner) * dtype.itemsize
         self._logits = 2 * 4 * text.vocab_size
 
     def rows_at_once(self, max_length: int, device: torch.device) -> int:
@@ -42,6 +42,8 @@ class ModelSizes:
 
 
 def _budget(device: torch.device) -> float:
-    if device.type == "cuda":
-        return _GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
-    return _CPU_BUDGET
+    return _GPU_SHARE * gpu_bytes(device) if device.type == "cuda" else _CPU_BUDGET
+
+
+def gpu_bytes(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory

@@ -12,6 +12,7 @@ from rlcap.models.features import Features, as_float16
 from rlcap.models.vlm.inputs import load_inputs
 from rlcap.models.vlm.loading import load_model
 from rlcap.runtime.devices import compute_dtype
+from rlcap.runtime.halves import batches_at_once, map_in_pairs
 
 _PHOTOS_AT_ONCE = {"cpu": 1}  # one photo's activations already fill a CPU's cache
 _PHOTOS_AT_ONCE_ON_A_GPU = 16
@@ -39,12 +40,13 @@ class VLMEncoder:
     def load(self, photo: PhotoLike) -> np.ndarray:
         return self._inputs.pixel_values(photo).numpy()
 
-    @torch.inference_mode()
     def __call__(self, inputs: Tensor) -> Features:
         size = _PHOTOS_AT_ONCE.get(self.device.type, _PHOTOS_AT_ONCE_ON_A_GPU)
-        grids = torch.cat([self._image_tokens(part) for part in inputs.split(size)])
+        parts = map_in_pairs(self._image_tokens, inputs.split(size), batches_at_once(self.device))
+        grids = torch.cat(list(parts))
         return as_float16(Features(grids.float().mean(dim=1), grids), self._name)
 
+    @torch.inference_mode()
     def _image_tokens(self, inputs: Tensor) -> Tensor:
         sizes = {key: values.expand(len(inputs), -1) for key, values in self._sizes.items()}
         pixels = inputs.flatten(0, 1).to(self.device, self._dtype)  # as the processor batches them

@@ -2,7 +2,7 @@
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -61,18 +61,21 @@ def _is_complete(folder: Path) -> bool:
 
 def _download(name: str, revision: str | None) -> Path:
     """A revision that is cached needs no connection."""
-    from huggingface_hub import errors, snapshot_download  # slow to import
+    from huggingface_hub import errors, snapshot_download, utils  # slow to import
 
     def snapshot(offline: bool) -> Path:
         patterns = {"allow_patterns": _DOWNLOADED, "ignore_patterns": ["*/*"]}
         path = snapshot_download(name, revision=revision, local_files_only=offline, **patterns)  # type: ignore[call-overload]
         return Path(path)
 
+    is_cached = False
     with suppress(errors.LocalEntryNotFoundError):
-        if revision and _is_complete(folder := snapshot(offline=True)):
-            return folder
-    try:
-        return snapshot(offline=False)
+        is_cached = _is_complete(folder := snapshot(offline=True))
+    if is_cached and revision:
+        return folder
+    try:  # the hub may have a newer revision. It shows a bar even if there is nothing to fetch.
+        with utils.disable_progress_bars() if is_cached else nullcontext():
+            return snapshot(offline=False)
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, ValueError) as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
         raise UserError(

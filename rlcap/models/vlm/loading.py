@@ -74,18 +74,26 @@ def _converted(source: Path, checksum: str, dtype: torch.dtype) -> Path:
 def explained(
     base: BaseModelId, kind: str = "a vision-language model", advice: str = _ADVICE
 ) -> Iterator[None]:
-    """Hides transformers' progress bars and warnings, and turns its errors into a `UserError`."""
+    """Keeps transformers quiet, and turns its errors into a `UserError`."""
+    try:
+        with quietly():
+            yield
+    except UserError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, ImportError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0][:300]
+        raise UserError(f"{base.name} cannot be loaded as {kind} ({reason}). {advice}") from error
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hides transformers' progress bars and warnings."""
     had_bars = transformers.logging.is_progress_bar_enabled()
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     try:
         yield
-    except UserError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, ImportError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0][:300]
-        raise UserError(f"{base.name} cannot be loaded as {kind} ({reason}). {advice}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
         if had_bars:

@@ -11,7 +11,7 @@ from rlcap.generators.building import build_generator
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.saved import SavedModel, SavedNetwork
-from rlcap.generators.vlm import verification
+from rlcap.generators.vlm import layers, verification
 from rlcap.generators.vlm.architecture import vlm_architecture
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.tokens import pad_captions, token_mask
@@ -87,6 +87,8 @@ def test_packed_captions_have_the_log_probs_and_gradients_of_unpacked_ones(pair)
     assert (config.model_type, config.get_text_config().model_type) in (
         verification.TESTED_ARCHITECTURES
     )
+    kinds = {type(each) for each in pair.ours.modules() if each.state_dict()}
+    assert {layers.GatedMLP, layers.LoRALinear, layers.RMSNorm, layers.OnlyNeededRows} <= kinds
     plain = torch.stack(
         [torch.stack([pair.plain_log_probs(i, c) for c in pair.captions[i]]) for i in range(3)]
     )
@@ -156,14 +158,15 @@ def test_monte_carlo_completions_follow_their_own_image_and_prefix(one_pair):
     torch.testing.assert_close(rollouts.prefix_values(3), expected)
 
 
-def test_accumulated_gradients_are_those_of_the_whole_batch(one_pair):
+@pytest.mark.usefixtures("two_threads")
+def test_accumulated_and_simultaneous_gradients_are_those_of_the_whole_batch(one_pair):
     batch = make_train_batch(HumanCaptions(one_pair.captions, torch.ones(3, 3).bool()), None)
     results = []
-    for micro_batch in (None, 1, 2):
+    for micro_batch in (3, None, 1, 2):
         trainer = GeneratorTrainer(one_pair.ours, torch.float32, 1, 0, 0, micro_batch)
         loss = trainer.update(one_pair.features, batch, torch.arange(3))
         results.append((loss, [each.grad.clone() for each in trainer.weights.values()]))
-    torch.testing.assert_close(results[1:], results[:1] * 2)
+    torch.testing.assert_close(results[1:], results[:1] * 3)
     assert all("lora_" in name for name in trainer.get_state()["generator"])
 
 
@@ -180,6 +183,11 @@ def test_bfloat16_training_and_decoding_stay_close_to_float32(one_pair, tiny_vlm
         for generator, dtype in ((half, torch.bfloat16), (one_pair.ours, torch.float32))
     ]
     torch.testing.assert_close(*losses, atol=0, rtol=0.02)
+    gradients = (
+        torch.cat([each.grad.flatten() for each in generator.trainable().values()])
+        for generator in (half, one_pair.ours)
+    )
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
     first, second = (
         each.step(each.prefill(one_pair.features).cache, None, torch.tensor([5, 6, 7]), 1).logits
         for each in (half.bfloat16(), one_pair.ours)
