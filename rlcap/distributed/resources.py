@@ -50,6 +50,12 @@ class ResourcePlan(NamedTuple):
             "placement_group_bundle_index": index % len(bundles) if in_trial else -1,
         }
 
+    @property
+    def shares_cores(self) -> bool:
+        """Whether one learner and the other actors compute on the same CPU cores."""
+        cpus = sum(each.cpus for each in self.bundles())
+        return self.learners == 1 and not self.learner.gpus and cpus <= self.discriminator.threads
+
     def concurrent(self) -> "ResourcePlan":
         """The thread counts when all actors work at once. D shares the rollout actors' cores."""
         all_threads = self.discriminator.threads

@@ -15,7 +15,7 @@ from rlcap.models.tokens import token_mask
 from rlcap.training.context import RunContext
 from rlcap.training.generator_trainer import read_losses
 from rlcap.training.optimizers import optimizer_settings
-from rlcap.training.prefetch import Arrays, prefetch
+from rlcap.training.prefetch import Arrays, prefetch, steps_per_request
 from rlcap.training.schedule import Stage
 
 _NEGATIVES_AT_ONCE = 32  # batches of D
@@ -82,8 +82,7 @@ class TrainingSteps:
         """The reference model, and the scale that gives its samples' match CIDEr-D's spread."""
         workers, batches = self._workers, self._batches["policy"]
         if not workers.reference:
-            workers.publish_generator(weights := self._learners.pack(pretrained()))
-            workers.reference = ray.put(weights)
+            workers.reference = workers.publish_generator(self._learners.pack(pretrained()))
             if self._context.uses_match:
                 request = batches.rollout_request(range(max(1, _SPREAD_IMAGES // len(batches[0]))))
                 spreads = np.concatenate(ray.get(workers.call_rollout_actors("spreads", **request)))
@@ -104,7 +103,10 @@ class TrainingSteps:
             self._workers.publish_generator(weights)
             return self._workers.call_rollout_actors("sample", **batches.rollout_request(chunk))
 
-        return prefetch(batches, steps, max_lag, request, ray.get)
+        size = steps_per_request(max_lag)
+        for number, batch in enumerate(prefetch(batches, steps, max_lag, request, ray.get)):
+            self._workers.lend_cores(number % size >= size / 2)
+            yield batch
 
     def _next(self, rollouts: Iterator[Arrays], step: int) -> Arrays:
         with self._log.timer("rollouts"):

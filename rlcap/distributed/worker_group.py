@@ -12,9 +12,11 @@ from rlcap.distributed.weights import PackedWeights
 from rlcap.runtime.devices import configure_process
 from rlcap.training.context import RunContext
 
+_IMAGES_PER_THREAD = 16  # with fewer in a batch, more threads hardly speed up an LSTM's update
+
 
 class WorkerGroup:
-    """All methods but `call_discriminator` return at once, without waiting for an actor."""
+    """Only `call_discriminator` and `lend_cores` wait for an actor."""
 
     def __init__(self, plan: ResourcePlan) -> None:
         self._sequential_plan = self.plan = plan
@@ -29,6 +31,11 @@ class WorkerGroup:
         self.reference: ray.ObjectRef | None = None
         """The weights of G as pre-training left it."""
         self.match_scale = 1.0
+        plan, images = self._sequential_plan, context.data.batch_size
+        # A pre-trained generator's rollouts take longer than its updates, so they free no cores.
+        is_worth_it = images >= _IMAGES_PER_THREAD * plan.learner.threads
+        self._lends_cores = plan.shares_cores and is_worth_it and not context.networks.pretrained
+        self._running: list[ray.ObjectRef] = []
         self.set_concurrent(False)
 
     def set_concurrent(self, concurrent: bool) -> None:
@@ -38,8 +45,20 @@ class WorkerGroup:
         configure_process(self.plan.learner.threads)
         self._reward_weights = self._latest_discriminator = None
 
-    def publish_generator(self, weights: PackedWeights) -> None:
+    def lend_cores(self, lend: bool) -> None:
+        """Waits for the actors and gives the learner their cores, or takes those back.
+
+        An LSTM's rollouts take about half as long as its updates. The caller decides by the step's
+        number and never by timing, since the number of threads changes the rounding.
+        """
+        if self._lends_cores:
+            if lend:
+                ray.wait(self._running, num_returns=len(self._running))
+            configure_process((self._sequential_plan if lend else self.plan).learner.threads)
+
+    def publish_generator(self, weights: PackedWeights) -> ray.ObjectRef:
         self._generator = ray.put(weights)
+        return self._generator
 
     def publish_discriminator(self) -> None:
         """Concurrent rollouts are paid by the D of one turn ago, so that they never wait for it."""
@@ -57,12 +76,13 @@ class WorkerGroup:
             self._context, self._generator, discriminator, self.reference, self.match_scale, threads
         )
         shards = np.array_split(np.arange(count), min(count, len(self.rollout_actors)))
-        return [
+        self._running = [  # an actor takes its calls in order, so these finish last
             getattr(actor, method).remote(
                 state, *arguments, **{k: v[rows] for k, v in arrays.items()}
             )
             for actor, rows in zip(self.rollout_actors, shards, strict=False)
         ]
+        return self._running
 
     def train_discriminator(self, steps: range, negatives: list[ray.ObjectRef]) -> ray.ObjectRef:
         return self.discriminator.train.remote(steps, self.plan.discriminator.threads, *negatives)

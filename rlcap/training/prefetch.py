@@ -12,6 +12,10 @@ Arrays = dict[str, np.ndarray]
 Future = TypeVar("Future")
 
 
+def steps_per_request(max_lag: int) -> int:
+    return max(1, (max_lag + 1) // 2)
+
+
 def prefetch(
     batches: Batches,
     steps: range,
@@ -25,7 +29,7 @@ def prefetch(
     waits for the result. With a lag, one request covers several steps, which is cheaper for each,
     and the next request runs while the learner trains on this one.
     """
-    size = max(1, (max_lag + 1) // 2)
+    size = steps_per_request(max_lag)
     chunks = [steps[start : start + size] for start in range(0, len(steps), size)]
     pending = None
     for chunk, next_chunk in zip_longest(chunks, chunks[1:]):

@@ -143,9 +143,11 @@ class RolloutWorker:
         """Each token's log-probability under G less that under the reference [B, K, T], or NaN."""
         policy, ratios = self._context.config.policy, rollouts.log_probs + torch.nan
         measured = (keys % (1 if policy.kl_weight else _KL_INTERVAL) == 0).nonzero()[:, 0]
+        if not len(measured):
+            return ratios
         size = self.generator.images_per_backward(rollouts.captions)
         with self._as_reference():
-            for part in filter(len, measured.split(size)):
+            for part in measured.split(size):
                 inputs = features.take(part), rollouts.captions[part]
                 reference = self.generator.log_probs(*inputs, temperature=policy.temperature)
                 ratios[part] = rollouts.log_probs[part] - reference.policy
