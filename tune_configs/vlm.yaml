@@ -10,9 +10,10 @@ policy:
   temperature: 0.7
 reward:
   match: 1
+  match_centering: 0.5
 decoding:
   method: beam
-  length_bonus: 0.3
+  length_bonus: 0.5
 validation:
   images: 500
 schedule:

@@ -45,7 +45,7 @@ def export(
     from rlcap.generators.vlm.merging import save_merged  # slow to import
 
     own = saved.decoding
-    search = DecodingOptions("beam", own.beam, own.length_bonus)
+    search = replace(own, method="beam", ban=(), max_characters=None)
     exported = replace(saved, decoding=search)
     scores, scored_on = _scores(exported, data, split, is_unchanged=search == own)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +90,7 @@ def _scores(
 
 def _left_behind(options: DecodingOptions) -> list[str]:
     """House rules are only named, since a list of banned phrases may be private."""
-    has_rules = options != DecodingOptions(options.method, options.beam, options.length_bonus)
+    has_rules = bool(options.ban or options.max_characters)
     features = {
         "Consensus decoding with reranking, which this model uses in rlcap": options.method
         == "consensus",

@@ -98,7 +98,10 @@ def _fingerprint(saved: SavedModel, options: DecodingOptions) -> str:
         return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else vars(value)
 
     words = saved.vocabulary.words, saved.vocabulary.unit
-    parts = vars(saved) | {"decoding": options, "vocabulary": words}
+    decoding = dict(vars(options))
+    if (options.candidates, options.samples) == (10, 48):  # as before they could be set
+        del decoding["candidates"], decoding["samples"]
+    parts = vars(saved) | {"decoding": decoding, "vocabulary": words}
     del parts["provenance"], parts["record"]
     return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()
 

@@ -30,11 +30,25 @@ _DECODING = {
     "--top-k": (int, "Sample from only this many of the most likely words."),
     "--top-p": (float, "Sample from the most likely words, up to this total probability."),
     "--seed": (int, "Sample, with this seed.  [default: 0]"),
+    "--candidates": (int, "Choose by consensus among this many captions."),
+    "--samples": (int, "Choose by consensus with this many samples."),
     "--min-length": (int, "Fewest words in a caption."),
     "--max-length": (int, "Most words in a caption."),
     "--length-bonus": (float, "Favours longer captions above 0.  [default: the model's own]"),
     "--max-characters": (int, "Most characters in a caption.  [default: the model's own]"),
 }
+
+
+def column_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--caption-column",
+        "caption_columns",
+        multiple=True,
+        metavar="NAME",
+        help="Its column of captions. May be repeated.",
+    )(command)
+    text = "The column of photos, in a table of human captions."
+    return click.option("--image-column", metavar="NAME", help=text)(command)
 
 
 def decoding_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, address_option, json_option, unit_option
+from rlcap.cli.command import Command, address_option, column_options, json_option, unit_option
 
 
 @click.command(cls=Command)
@@ -31,15 +31,8 @@ from rlcap.cli.command import Command, address_option, json_option, unit_option
     "siglip2 for a vision-language model from the hub]",
 )
 @unit_option
-@click.option("--image-column", metavar="NAME", help="A table's column of photos.")
-@click.option(
-    "--caption-column",
-    "caption_columns",
-    multiple=True,
-    metavar="NAME",
-    help="A table's column of captions. May be repeated.",
-)
-@click.option("--split-column", metavar="NAME", help="A table's column of train, val and test.")
+@column_options
+@click.option("--split-column", metavar="NAME", help="Its column of train, val and test.")
 @click.option(
     "--subset",
     type=click.IntRange(min=1),

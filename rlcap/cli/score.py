@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rlcap.cli.command import Command, json_option
+from rlcap.cli.command import Command, column_options, json_option
 from rlcap.runtime.errors import UserError
 from rlcap.storage.files import write_output
 
@@ -53,14 +53,7 @@ _DIVERSITY = {
     "--official", is_flag=True, help="Run pycocoevalcap itself and add METEOR. Needs Java."
 )
 @click.option("--images", metavar="DIR", help="The references' photos, if they are elsewhere.")
-@click.option("--image-column", metavar="NAME", help="The references' column of photos.")
-@click.option(
-    "--caption-column",
-    "caption_columns",
-    multiple=True,
-    metavar="NAME",
-    help="The references' column of captions. May be repeated.",
-)
+@column_options
 @json_option
 def score(
     results: Path, references: Path, per_image: Path | None, as_json: bool, **options: Any

@@ -168,6 +168,9 @@ class Reward(Section):
     match: NonNegativeFloat = 0
     """Weight within D's reward of [the image-text model's match](method.md#the-match), which is
     scaled to vary as much as CIDEr-D does. A dataset without that model has no match."""
+    match_centering: float = Field(default=0, ge=0, le=1)
+    """The share of the training photos' mean embedding that the match subtracts from a photo's.
+    Words that suit every photo then earn less."""
     cider: NonNegativeFloat = 0.7
     """Weight of CIDEr-D against the image's human captions."""
     pseudo_references: int = Field(default=8, ge=1, le=100)
@@ -205,6 +208,10 @@ class Decoding(Section):
     with the model. Adversarial rounds penalise a sample that breaks one."""
     max_characters: PositiveInt | None = None
     """A house rule too: the most characters in a caption."""
+    candidates: int = Field(default=6, ge=1, le=100)
+    """How many captions [consensus](decoding.md#consensus) chooses among."""
+    samples: int = Field(default=32, ge=8, le=1000)
+    """How many samples it compares them with. Most of its time goes into these."""
 
 
 class Resources(Section):

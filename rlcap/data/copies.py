@@ -30,10 +30,15 @@ def compute_signatures(
     return signatures
 
 
+def signatures_of(photos: Sequence[CaptionedPhoto]) -> np.ndarray:
+    """[R, SIGNATURE_BYTES]"""
+    content = b"".join(photo.signature for photo in photos)
+    return np.frombuffer(content, np.uint8).reshape(-1, SIGNATURE_BYTES)
+
+
 def with_groups(photos: Sequence[CaptionedPhoto]) -> list[CaptionedPhoto]:
     """Gives photos that have their signatures the lowest digest among their copies as `group`."""
-    signatures = np.frombuffer(b"".join(photo.signature for photo in photos), np.uint8)
-    labels = copy_groups(signatures.reshape(-1, SIGNATURE_BYTES)).tolist()
+    labels = copy_groups(signatures_of(photos)).tolist()
     lowest: dict[int, str] = {}
     for label, photo in zip(labels, photos, strict=True):
         lowest[label] = min(photo.digest, lowest.get(label, photo.digest))

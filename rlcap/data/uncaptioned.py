@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from rlcap.data.near_copies import SIGNATURE_BYTES, find_copies
+from rlcap.data.copies import signatures_of
+from rlcap.data.near_copies import find_copies
 from rlcap.data.photo_listing import list_photos
 from rlcap.data.records import CaptionedPhoto
 from rlcap.data.store import UNCAPTIONED
@@ -21,10 +20,5 @@ def without_copies(
     """One of each file in `photos`, unless it is in `captioned` or is a copy of a photo there."""
     digests = {photo.digest for photo in captioned}
     distinct = list({p.digest: p for p in reversed(photos) if p.digest not in digests}.values())
-    copies = find_copies(_signatures(distinct), _signatures(captioned))
+    copies = find_copies(signatures_of(distinct), signatures_of(captioned))
     return [photo for photo, is_copy in zip(distinct, copies, strict=True) if not is_copy]
-
-
-def _signatures(photos: Sequence[CaptionedPhoto]) -> np.ndarray:
-    content = b"".join(photo.signature for photo in photos)
-    return np.frombuffer(content, np.uint8).reshape(-1, SIGNATURE_BYTES)

@@ -11,6 +11,7 @@ from rlcap.distributed.worker_group import WorkerGroup
 from rlcap.generators.confidence import fit_confidence
 from rlcap.generators.saved import SavedModel
 from rlcap.metrics.scorer import METRICS, metrics_of
+from rlcap.report.gallery import OBJECTIVE
 from rlcap.runtime.rng import make_key
 from rlcap.training.batches import image_keys
 from rlcap.training.context import RunContext
@@ -41,8 +42,8 @@ class Validator:
                 ray.get(self._workers.call_rollout_actors("function", **arrays))
             )
             scores["function"], weight = float(values.mean()), config.reward.function_weight
-            scores["objective"] = scores[metric] + weight * scores["function"]
-            per_photo["objective"] = per_photo[metric] + weight * values
+            scores[OBJECTIVE] = scores[metric] + weight * scores["function"]
+            per_photo[OBJECTIVE] = per_photo[metric] + weight * values
         return Assessment(list(captions), {f"val/{k}": v for k, v in scores.items()}, per_photo)
 
     def assess(

@@ -25,7 +25,6 @@ from rlcap.models.features import Features, StoredFeatures
 from rlcap.models.tokens import pad_captions
 from rlcap.runtime.cuda_graphs import CudaGraphed
 
-_CONSENSUS_CANDIDATES, _CONSENSUS_SAMPLES = 10, 48
 _SAMPLES_PER_CAPTION = 4  # how many are drawn for each distinct caption that is asked for
 _RETRY_SAMPLES = 16
 _RETRY_SEARCHES = ((6, 0), (16, 8), (64, 20))  # each one's beam and brevity
@@ -67,7 +66,7 @@ class Decoder:
         self._keep = {  # candidates for each image
             "beam": options.count,
             "sample": 1 if options.count == 1 else _SAMPLES_PER_CAPTION * options.count,
-            "consensus": max(_CONSENSUS_CANDIDATES, options.beam, options.count),
+            "consensus": max(options.candidates, options.beam, options.count),
         }[options.method]
         self._beam = max(options.beam, self._keep)
 
@@ -124,7 +123,7 @@ class Decoder:
         self, images: Tensor, load: Callable[[Tensor], Features], first: int = 0, samples: int = 0
     ) -> Iterator[tuple[_Batch, list[dict[str, _Candidate]]]]:
         """In batches that leave room for `samples`. Each is valid until the next is asked for."""
-        rows = _CONSENSUS_SAMPLES if self._options.method == "consensus" else samples
+        rows = self._options.samples if self._options.method == "consensus" else samples
         for part in filter(len, images.split(self._images_at_once(max(rows, self._beam)))):
             batch, ranked = self._decode(load(part), first)
             yield batch, [self._distinct(own) for own in ranked]
@@ -159,7 +158,7 @@ class Decoder:
             captions = self._writer.sample(prefilled, numbers, range(self._keep), natural=False)
             return captions, torch.zeros(captions.shape[:2]), prefilled, None
         if self._options.method == "consensus":
-            samples = self._writer.consensus_samples(prefilled, _CONSENSUS_SAMPLES)
+            samples = self._writer.consensus_samples(prefilled, self._options.samples)
         return *self._writer.search(prefilled, self._keep, self._beam), prefilled, samples
 
     def _rank(self, batch: _Batch, captions: Tensor, scores: Tensor) -> list[list[_Candidate]]:

@@ -11,6 +11,7 @@ Method = Literal["beam", "sample", "consensus"]
 
 _MAX_WIDTH = 100  # of a beam, and of the captions for one photo
 _SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "seed"}
+_CONSENSUS_OPTIONS = {"candidates", "samples"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class DecodingOptions:
     ban: Sequence[str] = ()
     """Phrases that no caption may contain. A list, or a single phrase, becomes a tuple."""
     max_characters: int | None = None
+    candidates: int = 10
+    samples: int = 48
+    """Consensus chooses among so many candidates, by their agreement with so many samples."""
 
     def __post_init__(self) -> None:
         ban = [self.ban] if isinstance(self.ban, str) else self.ban
@@ -40,6 +44,8 @@ class DecodingOptions:
             f"method is one of {', '.join(get_args(Method))}": self.method in get_args(Method),
             f"beam is from 1 to {_MAX_WIDTH}": 1 <= self.beam <= _MAX_WIDTH,
             f"count is from 1 to {_MAX_WIDTH}": 1 <= self.count <= _MAX_WIDTH,
+            f"candidates is from 1 to {_MAX_WIDTH}": 1 <= self.candidates <= _MAX_WIDTH,
+            "samples is from 8 to 1000": 8 <= self.samples <= 1000,
             "length_bonus is from -10 to 10": -10 <= self.length_bonus <= 10,
             "min_length is at least 1": self.min_length >= 1,
             "max_length is at least min_length": self.max_length is None
@@ -62,9 +68,11 @@ class DecodingOptions:
         if unknown := given.keys() - (known := [field.name for field in fields(self)]):
             raise UserError(f"There is no option {min(unknown)}. Decoding has {', '.join(known)}.")
         sampling = sorted(_SAMPLING_OPTIONS & given.keys())
-        implied = "sample" if sampling else "beam" if "beam" in given else self.method
-        method = given.setdefault("method", implied)
+        consensus = sorted(_CONSENSUS_OPTIONS & given.keys())
+        selecting = {"sample": sampling, "consensus": consensus, "beam": "beam" in given}
+        method = given.setdefault("method", next(filter(selecting.get, selecting), self.method))
         ignored = ["beam", "length_bonus"] if method == "sample" else sampling
+        ignored += consensus if method != "consensus" else []
         if unused := [name for name in ignored if name in given]:
             raise UserError(f"{unused[0]} does nothing in {method} decoding. Leave it out.")
         changed = replace(self, **given)

@@ -35,7 +35,15 @@ _DISCRIMINATOR_FILE = "discriminator.safetensors"
 _RECORD_FILE = "trained_on.safetensors"
 _CONFIDENCE_FILE = "confidence.safetensors"
 _ADAPTER_CONFIG = "adapter_config.json"
-_STORED_OPTIONS = ("method", "beam", "length_bonus", "ban", "max_characters")
+_STORED_OPTIONS = (
+    "method",
+    "beam",
+    "length_bonus",
+    "ban",
+    "max_characters",
+    "candidates",
+    "samples",
+)
 _UNTRAINED_MAX_LENGTH = 128
 
 

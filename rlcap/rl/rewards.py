@@ -6,6 +6,7 @@ from operator import add
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.generators.interface import Tokenizer
@@ -35,6 +36,16 @@ def discriminator_reward(discriminator: Discriminator, vectors: Tensor) -> Rewar
         return logits.sigmoid()
 
     return reward
+
+
+def mean_direction(embeddings: np.ndarray) -> Tensor:
+    """The mean [D] of some photos' unit embeddings."""
+    return F.normalize(torch.tensor(embeddings).float()).mean(dim=0)
+
+
+def centered(embeddings: np.ndarray, center: Tensor) -> Tensor:
+    """Photos' unit embeddings [B, D] as seen from `center` [D], scaled to unit length again."""
+    return F.normalize(F.normalize(torch.tensor(embeddings).float()) - center)
 
 
 def match_reward(encode: TextEncoder, tokenizer: Tokenizer, embeddings: Tensor) -> Reward:

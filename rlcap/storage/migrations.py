@@ -26,6 +26,11 @@ _RUN_SETTINGS_IN_3: Fields = {
     "policy.temperature": 1,
     "reward.match": 0,
 }
+_RUN_SETTINGS_IN_4: Fields = {
+    "reward.match_centering": 0,
+    "decoding.candidates": 10,
+    "decoding.samples": 48,
+}
 
 
 def upgrade_run(manifest: Fields) -> Fields:
@@ -38,6 +43,8 @@ def upgrade_run(manifest: Fields) -> Fields:
         manifest = _RUN_SETTINGS_IN_2 | manifest
     if manifest["format_version"] <= 3:
         manifest = _RUN_SETTINGS_IN_3 | manifest
+    if manifest["format_version"] <= 4:
+        manifest = _RUN_SETTINGS_IN_4 | manifest
     return manifest
 
 
@@ -45,7 +52,7 @@ def upgrade_model(manifest: Fields) -> Fields:
     """For `model.json`. Version 1 has no D.
 
     Versions 1 and 2 are LSTMs on the scoring tokenizer's words, with no checksums. So they list no
-    training record either.
+    training record either. Before version 5, consensus has the sizes of `DecodingOptions`.
     """
     if manifest["format_version"] == 1:
         manifest = manifest | {"discriminator": None, "decoding": {"beam": manifest["beam"]}}

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.generators.house_rules import HouseRules
@@ -15,9 +14,11 @@ from rlcap.models.discriminator import Discriminator
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.rl.rewards import (
     TextEncoder,
+    centered,
     cider_reward,
     discriminator_reward,
     match_reward,
+    mean_direction,
     weighted_sum,
 )
 from rlcap.training.context import RunContext
@@ -55,21 +56,17 @@ class RewardBuilder:
             terms.append((weights.discriminator, partial(self._wording, batch)))
         if self._context.uses_match:
             terms.append((weights.discriminator * weights.match * match_scale, self.match(batch)))
-        if weights.cider:
-            terms.append((weights.cider, partial(self._cider_within_rules, batch)))
+        if weights.cider or self._rules:
+            terms.append((1, partial(self._cider_within_rules, batch)))
         if weights.function:
             reward = user_reward(weights.function, self._tokenizer, self._photos(batch))
             terms.append((weights.function_weight, reward))
-        if self._rules:
-            terms.append(
-                (-_RULE_PENALTY, lambda _, captions: self._breaks_a_rule(captions).float())
-            )
         return weighted_sum(terms) if terms else no_reward
 
     def match(self, batch: RewardBatch) -> Reward:
         embeddings = self._context.dataset.embeddings
         assert embeddings is not None
-        images = F.normalize(torch.tensor(embeddings[batch.rows], device=self._device).float())
+        images = centered(embeddings[batch.rows], self._center).to(self._device)
         return match_reward(self._text_encoder, self._tokenizer, images)
 
     def cider(self, batch: RewardBatch, images: Tensor, captions: Tensor) -> Tensor:
@@ -91,16 +88,18 @@ class RewardBuilder:
         return rewards
 
     def _cider_within_rules(self, batch: RewardBatch, images: Tensor, captions: Tensor) -> Tensor:
-        rewards = self.cider(batch, images, captions)
-        return rewards * ~self._breaks_a_rule(captions) if self._rules else rewards
+        """The weighted CIDEr-D, or else the penalty."""
+        rewards = torch.zeros(len(images), device=images.device)
+        if weight := self._context.config.reward.cider:
+            rewards = weight * self.cider(batch, images, captions)
+        if self._rules:
+            allowed = self._rules.allows(self._tokenizer.decode(captions.tolist()))
+            rewards = rewards.where(torch.tensor(allowed, device=images.device), -_RULE_PENALTY)
+        return rewards
 
     def _wording(self, batch: RewardBatch, images: Tensor, captions: Tensor) -> Tensor:
         reward = discriminator_reward(self._discriminator, batch.vectors)
         return reward(images, self.as_words(captions))
-
-    def _breaks_a_rule(self, captions: Tensor) -> Tensor:
-        allowed = self._rules.allows(self._tokenizer.decode(captions.tolist()))
-        return ~torch.tensor(allowed, device=captions.device)
 
     def _photos(self, batch: RewardBatch) -> list[PhotoInfo]:
         photos = photo_infos(self._context.dataset, batch.rows)
@@ -108,6 +107,12 @@ class RewardBuilder:
             references = self._tokenizer.decode(captions.tolist())
             photos[place] = photos[place]._replace(references=references)
         return photos
+
+    @cached_property
+    def _center(self) -> Tensor:
+        dataset, share = self._context.dataset, self._context.config.reward.match_centering
+        assert dataset.embeddings is not None
+        return share * mean_direction(dataset.embeddings[: dataset.training_size])
 
     @cached_property
     def _text_encoder(self) -> TextEncoder:

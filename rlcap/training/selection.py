@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlcap.config.settings import Config
+from rlcap.report.gallery import OBJECTIVE
 from rlcap.training.schedule import Stage
 
 Record = dict[str, Any]
@@ -16,7 +17,7 @@ _MIN_SHARES_WITH_A_FUNCTION = {"val/distinct": 0.5}
 
 def choosing_metric(config: Config) -> str:
     """`objective` is `validation.metric` plus the weighted mean of the user's reward function."""
-    return "objective" if config.reward.function else config.validation.metric
+    return OBJECTIVE if config.reward.function else config.validation.metric
 
 
 def is_better(record: Record, best: Record, config: Config) -> bool:

@@ -25,7 +25,8 @@ BranchPoints = Collection[tuple[Stage, int]]
 """The epochs, as a stage and a number from 1, after which another trial may diverge."""
 
 # A stage's hash covers every setting but those listed here, so a new setting can only cause misses.
-_ALWAYS_IGNORED = ("data.", "start_from", "cache", "resources.", "search.", "decoding.method")
+_ONLY_AT_THE_END = ("decoding.method", "decoding.candidates", "decoding.samples")
+_ALWAYS_IGNORED = ("data.", "start_from", "cache", "resources.", "search.", *_ONLY_AT_THE_END)
 _ADVERSARIAL_SETTINGS = (
     "policy.",
     "reward.",

@@ -176,3 +176,18 @@ def test_options_imply_their_method_and_unused_or_invalid_ones_are_refused():
             own.updated(**options)
     with pytest.raises(UserError, match="end within 3 words"):
         Decoder(small_generator(), None, VOCABULARY, DecodingOptions(min_length=4))
+
+
+def test_the_sizes_of_consensus_select_it_and_are_used(monkeypatch):
+    options, shapes = DecodingOptions().updated(candidates=4, samples=9), []
+
+    def remember(candidates, samples):
+        shapes.append((candidates.shape[1], samples.shape[1]))
+        return agreement(candidates, samples)
+
+    monkeypatch.setattr("rlcap.generators.judging.agreement", remember)
+    generator = small_generator()
+    Decoder(generator, None, generator.tokenizer, options).caption(random_features(2))
+    assert shapes == [(4, 9)]
+    with pytest.raises(UserError, match="samples does nothing in beam"):
+        options.updated(method="beam", samples=9)

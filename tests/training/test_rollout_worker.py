@@ -34,14 +34,17 @@ def texts_of(context, sampled):
     )
 
 
-def test_the_match_is_the_cosine_with_the_photos_own_embedding(worker):
-    rollouts, context = worker(reward={"discriminator": 0.5, "match": 2, "cider": 0})
+@pytest.mark.parametrize("centering", [0, 0.5])
+def test_the_match_is_the_cosine_with_the_photos_own_embedding(worker, centering):
+    weights = {"discriminator": 0.5, "match": 2, "cider": 0}
+    rollouts, context = worker(reward=weights | {"match_centering": centering})
     rollouts.discriminator_is_trained, rollouts.match_scale = False, 7
     sampled, dataset = rollouts.sample(IMAGES, KEYS), context.dataset
     texts = SiglipTextEncoder(BaseModelId.parse(dataset.image_text_model), CPU, "float32")(
         texts_of(context, sampled)
     )
-    photos = torch.tensor(dataset.embeddings[IMAGES.repeat(5)]).float()
+    units = F.normalize(torch.tensor(dataset.embeddings).float())
+    photos = units[IMAGES.repeat(5)] - centering * units[dataset.rows("train")].mean(dim=0)
     expected = 0.5 * 2 * 7 * (texts * F.normalize(photos)).sum(dim=1)
     np.testing.assert_allclose(sampled["rewards"].flatten(), expected, atol=1e-4)
 

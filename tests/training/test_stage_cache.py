@@ -20,6 +20,7 @@ FIRST_CHANGED |= {f"schedule.{n}": 3 for n in ("generator_epochs", "discriminato
 FIRST_CHANGED |= {"schedule.turn_batches": 3, "decoding.method": 5, "resources": 5, "search": 5}
 FIRST_CHANGED |= {"schedule.generator_pretrain_epochs": 2, "schedule.adversarial_epochs": 5}
 FIRST_CHANGED |= {"schedule.discriminator_pretrain_epochs": 3}
+FIRST_CHANGED |= {"decoding.candidates": 5, "decoding.samples": 5}
 OTHER_VALUES = {
     "precision": "float32",
     "generator.kind": "auto",
@@ -28,6 +29,7 @@ OTHER_VALUES = {
     "discriminator.max_accuracy": 0.9,
     "policy.estimator": "ppo",
     "reward.function": "json:loads",
+    "reward.match_centering": 0.5,
     "validation.metric": "Bleu_4",
     "decoding.method": "beam",
     "decoding.ban": ["red"],

@@ -90,6 +90,8 @@ class Decoding(Arguments):
     length_bonus: float = Field(default=0, ge=-10, le=10)
     ban: list[str] = optional()
     max_characters: Count | None = optional()
+    candidates: int = Field(default=10, ge=1, le=100)
+    samples: int = Field(default=48, ge=8, le=1000)
 
 
 class ModelManifest(Schema):
