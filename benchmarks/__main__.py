@@ -8,12 +8,20 @@ import click
 
 # Each is a function of that name in this module, which is imported only if it runs.
 _MODULES = {
+    "vlm_finetune": "vlm",
+    "vlm_policy": "vlm",
+    "vlm_beam": "vlm",
+    "vlm_encode": "vlm",
+    "vlm_caption": "vlm",
     "rollouts": "kernels",
     "pretrain": "kernels",
     "policy_step": "kernels",
     "beam": "kernels",
+    "consensus": "kernels",
     "encode": "encoding",
     "ray": "actors",
+    "vlm_run": "vlm",
+    "vlm_memory": "vlm",
     "reward": "kernels",
     "score": "scoring",
     "startup": "startup",
@@ -25,7 +33,7 @@ _MODULES = {
     "serve": "serving",
     "soak": "serving",
 }
-_WITH_SIZES = list(_MODULES)[:6]
+_WITH_SIZES = list(_MODULES)[:12]
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
@@ -38,6 +46,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     help="The folder of real photos and captions. Without it, they are made up.",
 )
 @click.option("--prepared", type=_FOLDER, help="A dataset to use in place of Flickr8k.")
+@click.option("--base", default="smolvlm", help="For vlm_*: a SmolVLM model, by name or folder.")
 @click.option("--model", help="For serve and soak: the model.  [default: a briefly trained LSTM]")
 @click.option("--photos", type=_FOLDER, help="For serve and soak: the photos to send.")
 @click.option("--requests", type=click.IntRange(16), help="For serve and soak: how many to send.")
@@ -47,26 +56,29 @@ def main(
     names: tuple[str, ...],
     data: Path | None,
     prepared: Path | None,
+    base: str,
     sizes: bool,
     as_json: bool,
     **workload: Any,
 ) -> None:
     """Run some benchmarks, or all of them. A ratio above 1 is in rlcap's favour."""
-    from benchmarks.bench import SIZES, Bench, Size
+    from benchmarks.bench import Bench, Size, other_sizes
     from rlcap.runtime.memory import keep_freed_memory
 
     keep_freed_memory()  # for the baselines too
-    bench, results = Bench(data, prepared), dict[str, Any]()
+    lstm_bench, vlm_bench, results = Bench(data, prepared), None, dict[str, Any]()
     for name in names or _MODULES:
-        benchmark = getattr(import_module(f"benchmarks.{_MODULES[name]}"), name)
+        module, bench = import_module(f"benchmarks.{_MODULES[name]}"), lstm_bench
+        benchmark = getattr(module, name)
         if _MODULES[name] == "serving":
             benchmark = partial(benchmark, **workload)
+        elif _MODULES[name] == "vlm":
+            bench = vlm_bench = vlm_bench or module.VLMBench(data, base)
         results[name] = benchmark(bench, Size(whole=True))
         _show(name, results[name], as_json)
-        for label, size in SIZES.items() if sizes and name in _WITH_SIZES else ():
-            if not (name == "encode" and size.words):
-                figures = results[name].setdefault("sizes", {})[label] = benchmark(bench, size)
-                _show(f"{name}, {label}", figures, as_json)
+        for label, size in other_sizes(name).items() if sizes and name in _WITH_SIZES else ():
+            figures = results[name].setdefault("sizes", {})[label] = benchmark(bench, size)
+            _show(f"{name}, {label}", figures, as_json)
     if as_json:
         click.echo(json.dumps(results, indent=1))
 

@@ -32,12 +32,15 @@ class Size:
     whole: bool = False  # time all of the work, and not just a sample of it
 
 
-SIZES = {
-    "9,500 words": Size(words=9500),
-    "quarter batch": Size(scale=0.25),
-    "fourfold batch": Size(scale=4),
-    "float32": Size(precision="float32"),
-}
+def other_sizes(benchmark: str) -> dict[str, Size]:
+    sizes, is_vlm = {"quarter batch": Size(scale=0.25)}, benchmark.startswith("vlm")
+    if not is_vlm:
+        sizes["fourfold batch"] = Size(scale=4)
+    if not is_vlm and benchmark != "encode":
+        sizes["9,500 words"] = Size(words=9500)
+    if compute_dtype(default_device()) != torch.float32:
+        sizes["float32"] = Size(precision="float32")
+    return sizes
 
 
 class Bench:

@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy import stats
 
 from rlcap.data.store import Dataset
@@ -14,7 +13,7 @@ from rlcap.generators.saved import SavedModel
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.siglip import SiglipTextEncoder
 from rlcap.rl.corpus import Corpus
-from rlcap.rl.rewards import discriminator_reward
+from rlcap.rl.rewards import centered, discriminator_reward, mean_direction
 from rlcap.storage.folder import Folder
 
 
@@ -42,20 +41,23 @@ def main(model: str, data: str, flickr8k: Path) -> None:
     images = torch.tensor([rows[photo] for photo, *_ in pairs])
     scores = {"text_cnn": reward(images, captions)}
     if scale := saved.provenance["validation"].get("reward/match_scale"):
-        scores["match"] = _match(dataset, images, [text for (text,) in groups])
-        weight = scale * saved.provenance["config"]["reward"]["match"]
-        scores["discriminator"] = scores["text_cnn"] + weight * scores["match"]
+        settings, captions = saved.provenance["config"]["reward"], [text for (text,) in groups]
+        scores["match"] = _match(dataset, images, captions, settings.get("match_centering", 0))
+        scores["discriminator"] = scores["text_cnn"] + scale * settings["match"] * scores["match"]
     ratings = np.array([list(map(int, pair[2:])) for pair in pairs])
     figures = {name: _correlations(values.numpy(), ratings) for name, values in scores.items()}
     click.echo(json.dumps({"pairs": len(pairs), **figures}))
 
 
-def _match(dataset: Dataset, images: torch.Tensor, texts: list[str]) -> torch.Tensor:
+def _match(
+    dataset: Dataset, images: torch.Tensor, texts: list[str], centering: float
+) -> torch.Tensor:
     if dataset.embeddings is None:
         raise click.UsageError(f"{dataset.folder} has no image-text model.")
     encode = SiglipTextEncoder(BaseModelId.parse(dataset.image_text_model), torch.device("cpu"))
     distinct, inverse = np.unique(texts, return_inverse=True)
-    embeddings = F.normalize(torch.tensor(dataset.embeddings[images.numpy()]).float())
+    center = centering * mean_direction(dataset.embeddings[: dataset.training_size])
+    embeddings = centered(dataset.embeddings[images.numpy()], center)
     return (encode(distinct.tolist())[inverse] * embeddings).sum(dim=1)
 
 

@@ -13,6 +13,7 @@ from benchmarks.baselines import captioning, seqgan
 from benchmarks.baselines.cider import DictionaryCider
 from benchmarks.bench import Bench, Size
 from benchmarks.timing import Work, count_flops, race, share_of_peak
+from rlcap.config.settings import Config
 from rlcap.data.vocabulary import END
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.options import DecodingOptions
@@ -144,6 +145,25 @@ def beam(bench: Bench, size: Size) -> Figures:
         captioning.beam_search(plain, bench.features[images].vectors, _BEAM)
 
     return _race(bench, size, ours, baseline, 250, 4 if size.whole else 1, warm_up=2)
+
+
+def consensus(bench: Bench, size: Size) -> Figures:
+    """The LSTM's default decoding, with the default D. `cost` is its time over that of beam 3."""
+    generator = freeze(bench.generator(size), bench.device, bench.dtype(size))
+    sizes = Config().discriminator.model_dump(
+        include={"embedding", "filters", "dropout", "sees_image"}
+    )
+    discriminator = Discriminator(len(generator.tokenizer), bench.dataset.vectors.shape[1], **sizes)
+    networks = generator, freeze(discriminator, bench.device, bench.dtype(size))
+
+    def decoding(method: str) -> Work:
+        options = DecodingOptions(**Config().decoding.model_dump() | {"method": method})
+        decoder = Decoder(*networks, generator.tokenizer, options)
+        return lambda images: decoder.caption_stored(bench.features, images.numpy())
+
+    sides = decoding("consensus"), decoding("beam")
+    figures = _race(bench, size, *sides, 250, 4 if size.whole else 1, warm_up=2)
+    return {"cost": 1 / figures.pop("ratio"), **figures}
 
 
 def _race(

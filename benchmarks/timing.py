@@ -1,5 +1,6 @@
 """Clocks, and the machine's own limit."""
 
+import math
 import timeit
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -13,15 +14,31 @@ from rlcap.runtime.cuda_graphs import CudaGraphed
 
 Work = Callable[[Any], Any]
 
+_CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+
+
+def _attention_flops(queries: Any, keys: Any, *args: Any, **kwargs: Any) -> int:
+    return 4 * math.prod(queries) * keys[2]
+
+
+# Operations that torch's counter does not know. Each formula takes the arguments' shapes.
+_UNCOUNTED = {
+    torch.ops.aten.addmm_: lambda _, left, right, **kwargs: 2 * math.prod(left) * right[1],
+    getattr(torch.ops.aten, _CPU_ATTENTION): _attention_flops,
+    getattr(torch.ops.aten, f"{_CPU_ATTENTION}_backward"): (
+        lambda _, *shapes, **kwargs: 2 * _attention_flops(*shapes)
+    ),
+}
+
 
 def seconds(work: Work, item: Any = None) -> float:
     """As in `timeit`, the collector is off: one side would pay for the other's garbage."""
 
     def whole() -> None:
         work(item)
-        _finish()
+        finish_gpu_work()
 
-    _finish()
+    finish_gpu_work()
     return timeit.timeit(whole, number=1)
 
 
@@ -44,9 +61,10 @@ def share_of_peak(flops: float, elapsed: float, device: torch.device, dtype: tor
 
 
 def count_flops(work: Work, item: Any = None) -> int:
-    """In matrix products and convolutions. CUDA graphs are off, since they would hide theirs."""
+    """In matrix products and convolutions. CUDA graphs and threads would hide theirs."""
     plainly = patch.object(CudaGraphed, "__call__", lambda self, *tensors: self.function(*tensors))
-    with plainly, FlopCounterMode(display=False) as counter:
+    in_turn = patch("rlcap.runtime.halves._both", lambda function, *pair: list(map(function, pair)))
+    with plainly, in_turn, FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
         work(item)
     return counter.get_total_flops()
 
@@ -59,6 +77,6 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     return 2 * side**3 / min(seconds(lambda _: matrix @ matrix.T) for _ in range(10))
 
 
-def _finish() -> None:
+def finish_gpu_work() -> None:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
