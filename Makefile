@@ -13,7 +13,9 @@ test: dev
 gpu: dev
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
 	$(BIN)/pytest tests/runtime tests/generators tests/models tests/training tests/distributed
-	$(BIN)/python -m benchmarks rollouts pretrain policy_step beam encode ray traffic --sizes
+	$(BIN)/python -m benchmarks vlm_finetune vlm_policy vlm_beam vlm_encode vlm_caption --sizes
+	$(BIN)/python -m benchmarks vlm_memory --base HuggingFaceTB/SmolVLM-Instruct
+	$(BIN)/python -m benchmarks rollouts pretrain policy_step beam consensus encode ray traffic --sizes
 
 lint: dev
 	$(BIN)/ruff check .

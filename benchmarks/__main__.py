@@ -34,7 +34,7 @@ _MODULES = {
     "soak": "serving",
 }
 _WITH_SIZES = list(_MODULES)[:12]
-_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.command()
