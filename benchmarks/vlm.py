@@ -21,8 +21,11 @@ from rlcap.data.photos import load_batches
 from rlcap.data.store import Dataset
 from rlcap.data.tokenizer import tokenize
 from rlcap.data.vocabulary import END
+from rlcap.generators.decoding import Decoder
+from rlcap.generators.saved import SavedModel
 from rlcap.models.encoder import load_encoder
 from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.features import StoredFeatures
 from rlcap.models.vlm.inputs import load_inputs
 from rlcap.training.context import RunContext
 from rlcap.training.generator_worker import GeneratorWorker
@@ -31,15 +34,15 @@ from rlcap.training.rollout_worker import RolloutWorker
 
 Figures = dict[str, float]
 
-_TRAINING_BATCH, _INFERENCE_BATCH = 8, 16  # photos
+_BATCH, _BEAM_BATCH = 8, 32  # photos
 _STEPS_ON_A_GPU = 16  # in one turn, so that the peer's loaders can work ahead
-_RUN_PHOTOS, _RUN_EPOCHS = (16, 4), 2
+_RUN_PHOTOS, _RUN_EPOCHS = (8, 2), 2
 _CARD_BYTES = 24e9
 
 
 def vlm_finetune(bench: VLMBench, size: Size) -> Figures:
     """Likelihood steps with all of each photo's captions, against `SFTTrainer`."""
-    context, peer = bench.context(size, int(_TRAINING_BATCH * size.scale)), bench.peer(size)
+    context, peer = bench.context(size, int(_BATCH * size.scale)), bench.peer(size)
     learner = GeneratorWorker(context, context.networks.new_generator(bench.device))
 
     def theirs(rows: np.ndarray, photos_per_step: int) -> float:
@@ -51,7 +54,7 @@ def vlm_finetune(bench: VLMBench, size: Size) -> Figures:
 
 def vlm_policy(bench: VLMBench, size: Size) -> Figures:
     """Five samples for each photo, CIDEr-D and one update, against `GRPOTrainer`."""
-    context, peer = bench.context(size, int(_TRAINING_BATCH * size.scale)), bench.peer(size)
+    context, peer = bench.context(size, int(_BATCH * size.scale)), bench.peer(size)
     policy, cider = context.config.policy, _plain_cider(bench.dataset)
 
     def theirs(rows: np.ndarray, photos_per_step: int) -> float:
@@ -66,14 +69,19 @@ def vlm_policy(bench: VLMBench, size: Size) -> Figures:
 
 def vlm_beam(bench: VLMBench, size: Size) -> Figures:
     """Beam 3 from stored image tokens, against `generate`."""
-    context, peer = bench.context(size, _TRAINING_BATCH), bench.peer(size).merged()
-    worker, prompt = RolloutWorker(context, bench.device), context.networks.generator_architecture
-    inputs = load_inputs(BaseModelId.parse(bench.dataset.encoder)).for_photo(prompt["prompt"])
+    model, peer = SavedModel.open(bench.model), bench.peer(size).merged()
+    with _precision(bench.dtype(size)):
+        generator = model.frozen_generator(bench.device)
+    decoder = Decoder(generator, None, model.vocabulary, model.decoding)
+    features = StoredFeatures(bench.dataset.vectors, bench.dataset.grids, bench.device)
+    prompt = model.generator.architecture["prompt"]
+    inputs = load_inputs(BaseModelId.parse(bench.dataset.encoder)).for_photo(prompt)
 
     def theirs(rows: np.ndarray) -> list[str]:
         return peer.beam_search(inputs["input_ids"], torch.tensor(bench.dataset.grids[rows]))
 
-    figures, *captions = _race_inference(bench, size, worker.caption, theirs, 32)
+    ours = partial(decoder.caption_stored, features)
+    figures, *captions = _race_inference(bench, size, ours, theirs, _BEAM_BATCH, 32)
     return figures | {"same_captions": np.mean(list(map(eq, *captions)))}
 
 
@@ -86,7 +94,9 @@ def vlm_encode(bench: VLMBench, size: Size) -> Figures:
         (batch,) = load_batches(paths(rows), encoder.load, len(rows))
         return encoder(torch.from_numpy(np.stack([each for _, each in batch]))).grids.cpu()
 
-    figures, *tokens = _race_inference(bench, size, ours, lambda r: peer.encode(paths(r)).cpu(), 8)
+    figures, *tokens = _race_inference(
+        bench, size, ours, lambda r: peer.encode(paths(r)).cpu(), _BATCH, 8
+    )
     cosines = torch.cosine_similarity(*(torch.stack(each).float() for each in tokens), dim=2)
     return figures | {"cosine": cosines.mean().item()}
 
@@ -100,12 +110,12 @@ def vlm_caption(bench: VLMBench, size: Size) -> Figures:
     def ours(rows: np.ndarray) -> list[str]:
         return captioner.caption(paths(rows), beam=3)
 
-    figures, *captions = _race_inference(bench, size, ours, lambda r: pipeline(paths(r)), 8)
+    figures, *captions = _race_inference(bench, size, ours, lambda r: pipeline(paths(r)), _BATCH, 4)
     return figures | {"same_captions": np.mean(list(map(eq, *captions)))}
 
 
 def vlm_run(bench: VLMBench, size: Size) -> Figures:
-    """Two likelihood epochs on 16 photos: `rlcap prepare` and `rlcap train`, against TRL.
+    """Two likelihood epochs on 8 photos: `rlcap prepare` and `rlcap train`, against TRL.
 
     rlcap's side includes its start-up and validation. TRL's is only its training steps.
     """
@@ -188,18 +198,19 @@ def _race_training(
 
 
 def _race_inference(
-    bench: VLMBench, size: Size, ours: Work, theirs: Work, least: int
+    bench: VLMBench, size: Size, ours: Work, theirs: Work, batch: int, least: int
 ) -> tuple[Figures, list, list]:
     """The figures for one photo, from at least `least` photos, and each side's results."""
-    photos, results = int(_INFERENCE_BATCH * size.scale), ([], [])
+    photos, results = int(batch * size.scale), ([], [])
     rows = np.arange(max(least, photos))
     sides = (
-        lambda batch, side=side, found=found: found.extend(side(batch))
+        lambda some, side=side, found=found: found.extend(side(some))
         for side, found in zip((ours, theirs), results, strict=True)
     )
     figures = race(*sides, [rows[-1:]], np.split(rows, len(rows) // photos))
     figures |= {name: figures[name] / len(rows) for name in ("seconds", "baseline_seconds")}
-    flops = count_flops(ours, rows[:4]) / 4
+    counted = max(1, photos // 4)
+    flops = count_flops(ours, rows[:counted]) / counted
     share = share_of_peak(flops, figures["seconds"], bench.device, bench.dtype(size))
     return figures | {"batch": photos, "share_of_peak": share}, *(each[1:] for each in results)
 

@@ -103,7 +103,7 @@ class VLMBench:
     def context(self, size: Size, photos: int) -> RunContext:
         """The default recipe from `model`, paid by CIDEr-D alone, with so many photos a batch."""
         settings = {"reward.discriminator": 0, "reward.cider": 1, "policy.likelihood_weight": 0}
-        settings |= {"batch_size": photos, "precision": size.precision, "decoding.length_bonus": 0}
+        settings |= {"batch_size": photos, "precision": size.precision}
         return self._context(settings | {"start_from": str(self.model)})
 
     def peer(self, size: Size) -> Peer:

@@ -102,6 +102,9 @@ class Generator(nn.Module, ABC):
         """Starts from the saved weights of a generator of the same kind and sizes."""
         self.load_weights(weights)
 
+    def fix_weights(self) -> None:
+        """Tells a frozen generator that its weights are final. It may then rearrange them."""
+
     def backward_passes_at_once(self) -> int:
         """On how many parts of a training batch: see `runtime/halves.py`."""
         return 1

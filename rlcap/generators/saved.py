@@ -158,7 +158,8 @@ class SavedModel:
         if self.generator.weights:
             targets = generator.trainable() | generator.constants()
             _copy(targets, self.generator_weights(), _GENERATOR_FILES[architecture["kind"]])
-        return freeze(generator, device, dtype)
+        freeze(generator, device, dtype).fix_weights()
+        return generator
 
     def frozen_discriminator(self, device: torch.device) -> Discriminator | None:
         if not self.discriminator:

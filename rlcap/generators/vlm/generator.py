@@ -22,6 +22,7 @@ from rlcap.generators.vlm.attention import (
 )
 from rlcap.generators.vlm.layers import (
     GatedMLP,
+    LoRALinear,
     OnlyNeededRows,
     linear,
     needed_rows,
@@ -112,6 +113,12 @@ class VLMGenerator(Generator):
 
     def constants(self) -> dict[str, Tensor]:
         return {}
+
+    def fix_weights(self) -> None:
+        """Merges the adapters into the base, except in bfloat16, which would round them away."""
+        for layer in self.modules():
+            if isinstance(layer, LoRALinear) and layer.weight.dtype == torch.float32:
+                layer.merge()
 
     def rows_at_once(self) -> int:
         return self._sizes.rows_at_once(self.max_length, self.device)
@@ -239,7 +246,7 @@ class VLMGenerator(Generator):
 
     def _logits(self, hidden: Tensor) -> Tensor:
         """In float32 and by the model's ids. Further rows may follow those of `hidden`."""
-        return linear(round_rows(hidden), self.head.weight, self._banned).float()
+        return linear(round_rows(hidden), self.head.weight, self._banned).float().contiguous()
 
     def _next_token_logits(self, hidden: Tensor) -> Tensor:
         logits, end = self._logits(hidden)[: len(hidden)], self.tokenizer.model_end_id

@@ -21,7 +21,7 @@ _GATED_MLPS = {"LlamaMLP", "Qwen2MLP", "Qwen3VLTextMLP"}
 _RMS_NORMS = {
     f"{name}RMSNorm" for name in ("Llama", "Qwen2", "Qwen2VL", "Qwen2_5_VL", "Qwen3VLText")
 }
-_FEW_ROWS = 8
+_FEW_ROWS, _ROW_BLOCK = 128, 16
 
 
 def replace_layers(parent: nn.Module) -> None:
@@ -39,15 +39,19 @@ def replace_layers(parent: nn.Module) -> None:
 
 
 def round_rows(values: Tensor) -> Tensor:
-    """Pads [..., rows, width] where that pays: see `round_size`."""
-    return pad_rows(values) if values.dtype == torch.bfloat16 else values
+    """Pads [..., rows, width] with zeros to a size that is quicker to multiply."""
+    if values.dtype == torch.bfloat16:
+        return pad_rows(values)
+    rows = values.shape[-2]
+    is_odd = _ROW_BLOCK // 2 < rows < _FEW_ROWS and rows % _ROW_BLOCK
+    return F.pad(values, (0, 0, 0, -rows % _ROW_BLOCK)) if is_odd else values
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`. With few float32 rows on a CPU, only the transposed product uses every thread."""
+    """`F.linear`. With few float32 rows, a CPU's threads divide the transposed product better."""
     if len(x) > _FEW_ROWS or x.dtype != torch.float32 or not x.is_cpu:
         return F.linear(x, weight, bias)
-    y = (weight @ x.T).T.contiguous()
+    y = (weight @ x.T).T
     return y if bias is None else y.add_(bias)
 
 
@@ -62,8 +66,10 @@ class _Weights(NamedTuple):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """y [R, out], and x A' [R, rank], which `backward` needs."""
-        low_rank = F.linear(x, self.a)
         y = linear(x, self.frozen, self.bias)
+        if not len(self.a):  # the adapter has been merged
+            return y, self.a
+        low_rank = F.linear(x, self.a)
         return y.addmm_(low_rank, self.b.T, alpha=self.scale), low_rank
 
     def backward(
@@ -83,6 +89,11 @@ class LoRALinear(nn.Module):
         self.a, self.b = layer.lora_A["default"].weight, layer.lora_B["default"].weight
         self._scale = layer.scaling["default"]
 
+    def merge(self) -> None:
+        """Adds the adapter to a copy of the frozen weight, and leaves it with a rank of 0."""
+        self.weight.data = self.weight.addmm(self.b, self.a, alpha=self._scale)
+        self.a.data, self.b.data = self.a[:0], self.b[:, :0]
+
     def weights(self) -> _Weights:
         """In training, the adapters are float32 even where the base is not."""
         dtype = self.weight.dtype
@@ -94,7 +105,7 @@ class LoRALinear(nn.Module):
             y = _Linear.apply(rows, weights, weights.a, weights.b)
         else:
             y, _ = weights.forward(rows)
-        return y.view(*x.shape[:-1], -1)
+        return y.unflatten(0, x.shape[:-1])
 
 
 class _Linear(torch.autograd.Function):
@@ -125,7 +136,8 @@ class GatedMLP(nn.Module):
         layers = self.gate.weights(), self.up.weights(), self.down.weights()
         adapters = (each for layer in layers for each in (layer.a, layer.b))
         rows = x.flatten(0, -2).to(self.gate.weight.dtype)
-        return _GatedMLP.apply(rows, layers, torch.is_grad_enabled(), *adapters).view(x.shape)
+        y = _GatedMLP.apply(rows, layers, torch.is_grad_enabled(), *adapters)
+        return y.unflatten(0, x.shape[:-1])
 
 
 class _GatedMLP(torch.autograd.Function):

@@ -124,8 +124,11 @@ def test_beam_search_gives_the_captions_of_generate(pair, beam):
             **example, **search, max_new_tokens=30, logits_processor=[as_in_rlcap]
         )
         expected.append(pair.tokenizer.swap_end_id(ids[0, start:].tolist()))
-    found = Decoder(pair.ours, None, NO_WORDS, options).ranked_tokens(pair.features)
-    assert [rows[0][: len(ids)] for rows, ids in zip(found, expected, strict=True)] == expected
+    for _ in ("with adapters", "merged"):
+        found = Decoder(pair.ours, None, NO_WORDS, options).ranked_tokens(pair.features)
+        assert [rows[0][: len(ids)] for rows, ids in zip(found, expected, strict=True)] == expected
+        pair.ours.requires_grad_(False).fix_weights()
+    assert not any(each.numel() for each in pair.ours.trainable().values())
     assert max(map(len, expected)) > 2
 
 

@@ -27,7 +27,7 @@ def block(activation="silu"):
 
 
 @pytest.mark.parametrize("activation", ["silu", "gelu"])
-@pytest.mark.parametrize("rows", [3, 20])
+@pytest.mark.parametrize("rows", [3, 200])
 def test_they_give_the_same_outputs_and_gradients(rows, activation):
     theirs = block(activation)
     ours, x, dy = copy.deepcopy(theirs), torch.randn(1, rows, 16), torch.randn(1, rows, 8)
