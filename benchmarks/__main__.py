@@ -22,6 +22,7 @@ _MODULES = {
     "ray": "actors",
     "vlm_run": "vlm",
     "vlm_memory": "vlm",
+    "vlm_commands": "vlm_commands",
     "reward": "kernels",
     "score": "scoring",
     "startup": "startup",
@@ -72,7 +73,7 @@ def main(
         benchmark = getattr(module, name)
         if _MODULES[name] == "serving":
             benchmark = partial(benchmark, **workload)
-        elif _MODULES[name] == "vlm":
+        elif name.startswith("vlm"):
             bench = vlm_bench = vlm_bench or module.VLMBench(data, base)
         results[name] = benchmark(bench, Size(whole=True))
         _show(name, results[name], as_json)

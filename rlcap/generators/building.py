@@ -48,8 +48,9 @@ def build_generator(
         return LSTMGenerator(build_tokenizer(architecture, vocabulary), **arguments)
     from rlcap.generators.vlm.generator import VLMGenerator
     from rlcap.generators.vlm.verification import check_architecture
-    from rlcap.models.vlm.loading import load_model
+    from rlcap.models.vlm.loading import load_part
 
     with torch.random.fork_rng([]):  # the check must not change the adapters' first weights
         check_architecture(base)
-    return VLMGenerator(base, load_model(base, base_dtype, shared), **arguments)
+    model = load_part(base, base_dtype, language=True, shared=shared)
+    return VLMGenerator(base, model, **arguments)

@@ -68,7 +68,7 @@ class VLMGenerator(Generator):
         self.language_model, self.head = model.get_decoder(), model.get_output_embeddings()
         self.language_model.set_attn_implementation(IMPLEMENTATION)
         self._read_prompt(model.base_model, inputs.for_photo(prompt))
-        self._sizes = ModelSizes(inputs.config, len(self._prompt_ids), model.dtype)
+        self._sizes = ModelSizes(inputs.config, len(self._prompt_ids), self.head.weight.dtype)
 
         settings = adapter_config(base, rank)
         # peft would warn that the base's name is not that of the folder that it was loaded from.
@@ -85,7 +85,7 @@ class VLMGenerator(Generator):
             if isinstance(getattr(layer, "mlp", None), GatedMLP):
                 layer.mlp = OnlyNeededRows(layer.mlp)
 
-        banned = torch.zeros(self.head.out_features, dtype=model.dtype)
+        banned = torch.zeros(self.head.out_features, dtype=self.head.weight.dtype)
         banned[tokenizer.banned_model_ids] = banned[len(tokenizer) :] = -torch.inf
         if self.head.bias is not None:
             banned += self.head.bias

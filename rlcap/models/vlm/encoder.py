@@ -10,7 +10,7 @@ from rlcap.data.photos import PhotoLike
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.features import Features, as_float16
 from rlcap.models.vlm.inputs import load_inputs
-from rlcap.models.vlm.loading import load_model
+from rlcap.models.vlm.loading import load_part
 from rlcap.runtime.devices import compute_dtype
 from rlcap.runtime.halves import batches_at_once, map_in_pairs
 
@@ -30,7 +30,7 @@ class VLMEncoder:
         self._inputs = load_inputs(base)
         example = self._inputs.for_photo("")
         self._sizes = {key: example[key].to(device) for key in _SIZE_ARGUMENTS if key in example}
-        self._model = load_model(base, self._dtype).base_model
+        self._model = load_part(base, self._dtype, language=False).base_model
         language_model = self._model.get_decoder()
         for name, child in list(self._model.named_children()):
             if child is language_model:

@@ -10,7 +10,7 @@ import platformdirs
 import torch
 import transformers
 from filelock import FileLock
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.vlm.files import base_folder, weight_bytes
@@ -42,6 +42,27 @@ def load_model(base: BaseModelId, dtype: torch.dtype, shared: bool = False) -> A
         if shared and load_config(base).dtype != dtype and weight_bytes(base) > _MIN_SHARED_BYTES:
             folder = _converted(folder, base.checksum, dtype)
         return from_folder(transformers.AutoModelForImageTextToText, folder, dtype)
+
+
+def load_part(base: BaseModelId, dtype: torch.dtype, language: bool, shared: bool = False) -> Any:
+    """As `load_model`, for a caller that uses only the language model, or only the rest.
+
+    The other part may be left in bfloat16, since converting takes most of the loading time.
+    """
+    if shared or dtype != torch.float32 or _stored_formats(base) != {"BF16"}:
+        return load_model(base, dtype, shared)
+    model = load_model(base, torch.bfloat16)
+    text = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+    for parameter in model.parameters():
+        if (parameter in text) == language:
+            parameter.data = parameter.data.float()
+    return model
+
+
+def _stored_formats(base: BaseModelId) -> set[str]:
+    with explained(base):
+        files = [safe_open(file, "pt") for file in base_folder(base).glob("*.safetensors")]
+        return {file.get_slice(name).get_dtype() for file in files for name in file.keys()}  # noqa: SIM118
 
 
 def from_folder(model_class: Any, folder: Path, dtype: torch.dtype) -> Any:

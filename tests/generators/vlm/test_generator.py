@@ -1,5 +1,7 @@
 """The shared-prefix generator against transformers and peft, on one whole sequence at a time."""
 
+import shutil
+
 import numpy as np
 import peft
 import pytest
@@ -15,6 +17,7 @@ from rlcap.generators.vlm import layers, verification
 from rlcap.generators.vlm.architecture import vlm_architecture
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.tokens import pad_captions, token_mask
+from rlcap.models.vlm import loading
 from rlcap.models.vlm.encoder import VLMEncoder
 from rlcap.models.vlm.files import pin
 from rlcap.models.vlm.inputs import load_inputs
@@ -235,3 +238,18 @@ def test_an_architecture_that_computes_something_else_is_refused(tmp_path, monke
     monkeypatch.setattr(verification.VLMGenerator, "_logits", lambda *given: 1.1 * logits(*given))
     with pytest.raises(UserError, match="log-probabilities differ"):
         verification.check_architecture(base)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_converting_only_the_part_in_use_changes_no_result(tiny_vlm, family, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_vlm(family).name, tmp_path / "base")
+    load_model(tiny_vlm(family), torch.bfloat16).save_pretrained(folder)
+    base = pin(BaseModelId(str(folder)))
+    assert loading.load_part(base, torch.float32, language=True).dtype == torch.bfloat16
+    in_parts = Pair(base, tmp_path / "parts")
+    monkeypatch.setattr(loading, "_stored_formats", lambda base: {"F32"})
+    results = [
+        (each.features, each.ours.log_probs(each.features, each.captions))
+        for each in (in_parts, Pair(base, tmp_path / "whole"))
+    ]
+    torch.testing.assert_close(*results, atol=1e-6, rtol=0)
