@@ -22,7 +22,7 @@ from rlcap.models.discriminator import Discriminator
 from rlcap.models.tokens import token_mask
 from rlcap.rl.estimators import advantages
 from rlcap.rl.losses import Samples, make_train_batch
-from rlcap.rl.rewards import cider_reward, discriminator_reward, weighted_sum
+from rlcap.rl.rewards import cider_for, cider_reward, discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import Rollouts, RolloutSampler
 from rlcap.runtime.devices import freeze
 from rlcap.runtime.rng import fold_in
@@ -96,7 +96,7 @@ def policy_step(bench: Bench, size: Size) -> Figures:
     sampler = RolloutSampler(freeze(bench.generator(size), bench.device, bench.dtype(size)))
     optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
     tokens, starts, firsts = bench.dataset.training_tokens()
-    cider, reward_seconds = CiderReward(tokens, starts, firsts), []
+    cider, reward_seconds = cider_for(bench.device, CiderReward(tokens, starts, firsts)), []
     ended = [[*caption.tolist(), END] for caption in np.split(tokens, starts[1:-1])]
     plain_cider = DictionaryCider([ended[a:b] for a, b in itertools.pairwise(firsts)])
 

@@ -35,7 +35,7 @@ from rlcap.training.rollout_worker import RolloutWorker
 Figures = dict[str, float]
 
 _BATCH, _BEAM_BATCH = 8, 32  # photos
-_STEPS_ON_A_GPU = 16  # in one turn, so that the peer's loaders can work ahead
+_TURNS_ON_A_GPU = 16  # steps or batches. A CPU's are long enough to time one.
 _RUN_PHOTOS, _RUN_EPOCHS = (8, 2), 2
 _CARD_BYTES = 24e9
 
@@ -82,7 +82,8 @@ def vlm_beam(bench: VLMBench, size: Size) -> Figures:
 
     ours = partial(decoder.caption_stored, features)
     figures, *captions = _race_inference(bench, size, ours, theirs, _BEAM_BATCH, 32)
-    return figures | {"same_captions": np.mean(list(map(eq, *captions)))}
+    tokens = np.mean(list(map(len, generator.tokenizer.encode(captions[0]))))
+    return figures | {"same_captions": np.mean(list(map(eq, *captions))), "tokens": tokens}
 
 
 def vlm_encode(bench: VLMBench, size: Size) -> Figures:
@@ -128,7 +129,8 @@ def vlm_run(bench: VLMBench, size: Size) -> Figures:
         schedule = (f"schedule.{stage}_epochs={count}" for stage, count in epochs.items())
         training = rlcap("train", "--data", data, "--out", Path(folder, "run"), *schedule)[-1][0]
         rows = np.tile((dataset := Dataset(data)).rows("train"), _RUN_EPOCHS)
-        theirs = peer.finetune(dataset.column("path", rows), dataset.column("references", rows), 4)
+        columns = dataset.column("path", rows), dataset.column("references", rows)
+        theirs = peer.finetune(*columns, 4) * len(rows) / 4
     own = preparing + training
     return {"ratio": theirs / own, "seconds": own, "baseline_seconds": theirs, "prepare": preparing}
 
@@ -143,7 +145,8 @@ def vlm_memory(bench: VLMBench, size: Size) -> Figures:
         step = _policy_step(bench, bench.context(size, 32))
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        step(0), step(1)
+        for number in range(4):  # the later ones are replayed as graphs
+            step(number)
     torch.cuda.set_per_process_memory_fraction(1.0)
     return {"peak_gb": torch.cuda.max_memory_reserved() / 1e9}
 
@@ -179,14 +182,19 @@ def _race_training(
 ) -> Figures:
     """The figures are for one photo. The peer's turn lies between two of rlcap's."""
     batches, photos = context.data.batches(stage), context.data.batch_size
-    count = _STEPS_ON_A_GPU if bench.device.type == "cuda" else max(1, 4 // photos)
-    steps = range(1, 1 + count)
+    on_gpu = bench.device.type == "cuda"
+    count = _TURNS_ON_A_GPU if on_gpu else max(1, 4 // photos)
+    steps, others = range(1, 1 + count), range(1 + count, 1 + 2 * count)
     rows = np.concatenate([batches[step] for step in steps])
-    flops = count_flops(ours, 0) / photos  # this is also the warm-up
+
+    def turn(numbers: range) -> float:
+        return seconds(lambda _: [ours(number) for number in numbers])
+
+    flops = count_flops(ours, 0) / photos
+    turn(others)  # a warm-up, in which a GPU records its graphs
     theirs(rows[:1], 1)
-    before = sum(seconds(ours, step) for step in steps)
-    baseline = theirs(rows, photos) / len(rows)
-    own = (before + sum(seconds(ours, step) for step in steps)) / 2 / len(rows)
+    before, baseline = turn(steps), theirs(rows, photos) / photos
+    own = (before + turn(steps)) / 2 / len(rows)
     share = share_of_peak(flops, own, bench.device, bench.dtype(size))
     return {
         "ratio": baseline / own,
@@ -201,18 +209,23 @@ def _race_inference(
     bench: VLMBench, size: Size, ours: Work, theirs: Work, batch: int, least: int
 ) -> tuple[Figures, list, list]:
     """The figures for one photo, from at least `least` photos, and each side's results."""
-    photos, results = int(batch * size.scale), ([], [])
-    rows = np.arange(max(least, photos))
+    photos, on_gpu = int(batch * size.scale), bench.device.type == "cuda"
+    rows, results = np.arange(max(least, photos)), ([], [])
     sides = (
         lambda some, side=side, found=found: found.extend(side(some))
         for side, found in zip((ours, theirs), results, strict=True)
     )
-    figures = race(*sides, [rows[-1:]], np.split(rows, len(rows) // photos))
-    figures |= {name: figures[name] / len(rows) for name in ("seconds", "baseline_seconds")}
+    batches = np.split(rows, len(rows) // photos) * (_TURNS_ON_A_GPU // 4 if on_gpu else 1)
+    figures = race(*sides, batches[:3] if on_gpu else [rows[-2:]], batches)
+    figures |= {
+        key: figures[key] / len(batches) / photos for key in ("seconds", "baseline_seconds")
+    }
     counted = max(1, photos // 4)
     flops = count_flops(ours, rows[:counted]) / counted
     share = share_of_peak(flops, figures["seconds"], bench.device, bench.dtype(size))
-    return figures | {"batch": photos, "share_of_peak": share}, *(each[1:] for each in results)
+    return figures | {"batch": photos, "share_of_peak": share}, *(
+        each[-len(rows) :] for each in results
+    )
 
 
 @contextmanager

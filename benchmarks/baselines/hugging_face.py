@@ -53,7 +53,7 @@ class Peer:
     def finetune(
         self, paths: Sequence[str], captions: Sequence[Sequence[str]], photos_per_step: int
     ) -> float:
-        """One pass of `SFTTrainer` over every caption. Returns the seconds of its steps."""
+        """One pass of `SFTTrainer` over every caption. Returns the seconds of a step."""
         import trl
 
         rows = [
@@ -161,18 +161,20 @@ class Peer:
             )
             running.remove_callback(transformers.PrinterCallback)
             running.train()
-        return clock.ended - clock.started
+        # A GPU's first steps wait for the loaders to start.
+        times = clock.times[2:] if on_gpu and len(clock.times) > 3 else clock.times
+        return (times[-1] - times[0]) / (len(times) - 1)
 
 
 class _Clock(transformers.TrainerCallback):
     """Leaves out the time that a trainer takes to set itself up."""
 
     def on_epoch_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.started = time.perf_counter()
+        self.times = [time.perf_counter()]
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         finish_gpu_work()
-        self.ended = time.perf_counter()
+        self.times.append(time.perf_counter())
 
 
 def _answer(text: str) -> list[dict[str, Any]]:

@@ -38,7 +38,7 @@ def beam_search(
     each better hypothesis with the same last token.
     """
     (logits, cache), length = prefilled, max_length or generator.max_length
-    count, device = len(logits), logits.device
+    count, device, fixed = len(logits), logits.device, generator.fixed_shapes
     best = torch.full((count, keep, length), END, device=device)
     best_scores = torch.full((count, keep), -torch.inf, device=device)
     images = torch.arange(count, device=device)[:, None]
@@ -78,8 +78,9 @@ def beam_search(
         best = torch.cat([best, extended], dim=1)[images, winners]
 
         live = (~ended & (top_scores > best_scores[:, -1:])).flatten()
-        slots = all_slots if generator.fixed_shapes else live.nonzero()[:, 0]
-        if not len(slots) or position + 1 == length:
+        slots = all_slots if fixed else live.nonzero()[:, 0]
+        asks = not fixed or generator.checks_for_the_end(position)
+        if position + 1 == length or (asks and not live.any()):
             break
         scores = top_scores.flatten().where(live, -torch.inf)[slots]
         captions = extended.flatten(0, 1)[slots]

@@ -62,7 +62,7 @@ class Decoder:
         self._writer = Writer(generator, vocabulary, options)
         self._judge = Judge(generator.tokenizer, discriminator, vocabulary)
         self._rules = HouseRules(options.ban, options.max_characters, vocabulary.unit)
-        self._graphed_write = CudaGraphed(self._write, generator.supports_cuda_graphs)
+        self._graphed_write = CudaGraphed(self._write, generator.graphs_decoding)
         self._keep = {  # candidates for each image
             "beam": options.count,
             "sample": 1 if options.count == 1 else _SAMPLES_PER_CAPTION * options.count,

@@ -11,6 +11,8 @@ from rlcap.data.tokenizer import Unit
 from rlcap.models.features import Features
 from rlcap.runtime.devices import copy_weights, has_fixed_shapes
 
+_END_CHECK_INTERVAL = 4
+
 
 class Tokenizer(Protocol):
     """Converts between text and a generator's token ids.
@@ -36,7 +38,7 @@ class Step(NamedTuple):
     logits: Tensor
     """[R, V] for the next token. V is padded to `softmax.BLOCK`, and banned tokens have -inf."""
     cache: Any
-    """The generator's own state. `step` never changes a cache, so one can be continued twice."""
+    """The generator's own state. Only that of a prefill can be continued more than once."""
 
 
 class LogProbs(NamedTuple):
@@ -54,8 +56,10 @@ class Generator(nn.Module, ABC):
     tokenizer: Tokenizer
     max_length: int
     """The most tokens in a caption, including the end token."""
-    supports_cuda_graphs: bool
-    """Whether its methods can run on a GPU without the host reading any tensor."""
+    graphs_training: bool
+    """Whether `log_probs` and its gradient can be recorded as a CUDA graph."""
+    graphs_decoding: bool
+    """Whether a GPU decodes a batch as one CUDA graph, which always runs to `max_length`."""
 
     @abstractmethod
     def prefill(self, features: Features) -> Step:
@@ -66,7 +70,8 @@ class Generator(nn.Module, ABC):
         """Row r of the result is row `parents[r]` of `cache` followed by `tokens[r]`.
 
         A parent may be used several times or not at all. With None, every row continues itself.
-        No image may have more than `rows_per_image` rows.
+        No image may have more than `rows_per_image` rows. With `fixed_shapes`, each has exactly so
+        many, next to each other and in the order of the images.
         """
 
     @abstractmethod
@@ -116,7 +121,16 @@ class Generator(nn.Module, ABC):
     @property
     def fixed_shapes(self) -> bool:
         """Whether decoding keeps finished rows as padding, so that it can be a CUDA graph."""
-        return self.supports_cuda_graphs and has_fixed_shapes(self.device)
+        return has_fixed_shapes(self.device)
+
+    def checks_for_the_end(self, position: int) -> bool:
+        """With fixed shapes, whether decoding asks here if every row has finished.
+
+        It asks only now and then, since the GPU is idle while the host catches up.
+        """
+        return (
+            not self.graphs_decoding and position % _END_CHECK_INTERVAL == _END_CHECK_INTERVAL - 1
+        )
 
     @property
     def device(self) -> torch.device:
@@ -124,5 +138,5 @@ class Generator(nn.Module, ABC):
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Sets the trainable weights in place. Other entries of `weights` are ignored."""
-        trainable = self.trainable()
-        copy_weights(trainable.values(), (weights[name].to(self.device) for name in trainable))
+        trainable, device = self.trainable(), self.device
+        copy_weights(trainable.values(), (weights[name].to(device) for name in trainable))

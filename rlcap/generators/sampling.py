@@ -69,6 +69,8 @@ def generate(
         if position + 1 == episodes.max_length:
             break
         if fixed:  # after the first token, every episode has a row of its own
+            if generator.checks_for_the_end(position) and ended.all():
+                break
             parents, tokens, rows = None if position else rows, actions, running
         else:  # one new row for each distinct pair of a row and a token
             kept, width = (~ended).nonzero()[:, 0], logits.shape[1]

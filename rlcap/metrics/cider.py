@@ -10,8 +10,8 @@ from rlcap.data.vocabulary import END
 from rlcap.metrics.ngrams import ORDERS, Counts, NgramIndex, Overlap
 from rlcap.metrics.ragged import Ragged, lengths_of, offsets_of, ranges
 
-_SIGMA = 6.0  # of the Gaussian penalty on a difference in length
-_SCALE = 10.0
+SIGMA = 6.0  # of the Gaussian penalty on a difference in length
+SCALE = 10.0
 _IDF_IMAGES = 1000
 
 
@@ -24,15 +24,15 @@ class Cider:
 
     def __init__(self, index: NgramIndex, idf: bool = True, idf_images: int | None = None) -> None:
         self._index, images = index, idf_images or len(index.sizes)
-        self._squared_idfs = []
-        self._inverse_norms = []
+        self.squared_idfs = []
+        self.inverse_norms = []
         for postings in index.postings:
             weights = np.ones(postings.distinct)
             if idf:
                 weights = np.log(images / np.maximum(postings.document_frequencies(images), 1))
-            self._squared_idfs.append(weights**2)
-            self._inverse_norms.append(
-                _inverse_norms(postings.counts(), self._squared_idfs[-1], len(index.lengths))
+            self.squared_idfs.append(weights**2)
+            self.inverse_norms.append(
+                _inverse_norms(postings.counts(), self.squared_idfs[-1], len(index.lengths))
             )
 
     def __call__(
@@ -41,17 +41,17 @@ class Cider:
         """[R] scores of candidates with these images [R], lengths [R] and overlaps."""
         total = np.zeros(len(images))
         for overlap, squared_idf, inverse_norms in zip(
-            overlaps, self._squared_idfs, self._inverse_norms, strict=True
+            overlaps, self.squared_idfs, self.inverse_norms, strict=True
         ):
             candidates, entries = overlap.candidates, overlap.entries
             rows = candidates.rows[entries]
             clipped = np.minimum(candidates.counts[entries], overlap.counts)
             products = clipped * overlap.counts * squared_idf[candidates.grams[entries]]
             gaps = lengths[rows] - self._index.lengths[overlap.references]
-            products *= np.exp(gaps**2 / (-2 * _SIGMA**2)) * inverse_norms[overlap.references]
+            products *= np.exp(gaps**2 / (-2 * SIGMA**2)) * inverse_norms[overlap.references]
             sums = np.bincount(rows, products, minlength=len(images))
             total += sums * _inverse_norms(candidates, squared_idf, len(images))
-        return _SCALE * total / (ORDERS * self._index.sizes[images])
+        return SCALE * total / (ORDERS * self._index.sizes[images])
 
 
 def _inverse_norms(grams: Counts, squared_idf: np.ndarray, captions: int) -> np.ndarray:
@@ -80,9 +80,9 @@ class CiderReward:
     ) -> None:
         self._corpus = tokens, caption_offsets, image_offsets
         ended = np.insert(tokens.astype(np.int32), caption_offsets[1:].astype(np.int64), END)
-        references = Ragged.from_lengths(ended, np.diff(caption_offsets) + 1)
-        self._index = NgramIndex(references, image_offsets.astype(np.int64))
-        self._cider = Cider(self._index, idf_images=idf_images)
+        self.references = Ragged.from_lengths(ended, np.diff(caption_offsets) + 1)
+        self.index = NgramIndex(self.references, image_offsets.astype(np.int64))
+        self.cider = Cider(self.index, idf_images=idf_images)
 
     def for_references(self, references: Sequence[np.ndarray]) -> tuple["CiderReward", int]:
         """A reward for further images, and the number that it gives the first of them.
@@ -115,5 +115,5 @@ class CiderReward:
         is_end = captions == END
         counted = np.cumsum(is_end, axis=1) == is_end
         lengths = counted.sum(axis=1)
-        overlaps = self._index.overlaps(images, Ragged.from_lengths(captions[counted], lengths))
-        return self._cider(images, lengths, overlaps).astype(np.float32)
+        overlaps = self.index.overlaps(images, Ragged.from_lengths(captions[counted], lengths))
+        return self.cider(images, lengths, overlaps).astype(np.float32)

@@ -14,7 +14,7 @@ from rlcap.metrics.ragged import Ragged, ranges, row_indices
 
 ORDERS = 4
 
-_HALF = 32  # a pair of ids is packed into one int64, 32 bits each
+HALF = 32  # a pair of ids is packed into one int64, 32 bits each
 _SENTINEL = np.iinfo(np.int64).max  # ends the sorted pairs, so a search never passes the end
 
 
@@ -95,9 +95,9 @@ class NgramIndex:
         self.image_offsets = image_offsets
         self.sizes = np.diff(image_offsets)
         self.lengths = references.lengths
-        self._pairs: list[np.ndarray] = []
+        self.pairs: list[np.ndarray] = []
         self.postings = [
-            Postings(rows, grams, len(self._pairs[-1]), image_offsets)
+            Postings(rows, grams, len(self.pairs[-1]), image_offsets)
             for rows, grams in _ngrams(references, self._assign_ids)
         ]
 
@@ -107,17 +107,17 @@ class NgramIndex:
         for postings, (rows, grams) in zip(
             self.postings, _ngrams(candidates, self._look_up_ids), strict=True
         ):
-            keys, counts = np.unique(rows << _HALF | grams, return_counts=True)
-            counted = Counts(keys >> _HALF, keys & (1 << _HALF) - 1, counts)
+            keys, counts = np.unique(rows << HALF | grams, return_counts=True)
+            counted = Counts(keys >> HALF, keys & (1 << HALF) - 1, counts)
             overlaps.append(postings.overlap(images, counted))
         return overlaps
 
     def _assign_ids(self, order: int, pairs: np.ndarray) -> np.ndarray:
-        self._pairs.append(np.append(pairs, _SENTINEL))
+        self.pairs.append(np.append(pairs, _SENTINEL))
         return np.arange(len(pairs))
 
     def _look_up_ids(self, order: int, pairs: np.ndarray) -> np.ndarray:
-        known = self._pairs[order]
+        known = self.pairs[order]
         ranks = np.searchsorted(known, pairs)
         # Unknown n-grams match nothing, but CIDEr's norm counts how often each is repeated.
         return np.where(known[ranks] == pairs, ranks, len(known) + np.arange(len(pairs)))
@@ -144,7 +144,7 @@ def _ngrams(
     ends = np.arange(len(rows))
     grams = np.zeros_like(ends)
     for order in range(ORDERS):
-        pairs, inverse = np.unique(grams << _HALF | captions.values[ends], return_inverse=True)
+        pairs, inverse = np.unique(grams << HALF | captions.values[ends], return_inverse=True)
         grams = ids_of(order, pairs)[inverse]
         yield rows, grams
         extendable = ends + 1 < captions.offsets[1:][rows]

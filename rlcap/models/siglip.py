@@ -16,6 +16,7 @@ from torch import Tensor
 from rlcap.data.photos import PhotoLike, load_photo
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.features import Features, as_float16, pool_grid
+from rlcap.models.towers import fuse_layers
 from rlcap.models.vlm.files import base_folder
 from rlcap.models.vlm.loading import explained, from_folder
 from rlcap.runtime.devices import compute_dtype
@@ -30,6 +31,7 @@ class SiglipEncoder:
     def __init__(self, base: BaseModelId, device: torch.device, precision: str = "auto") -> None:
         self.device, self._dtype, self._name = device, compute_dtype(device, precision), base.name
         self._network = _load(base).vision_model.to(device, self._dtype)
+        fuse_layers(self._network)
 
     def load(self, photo: PhotoLike) -> np.ndarray:
         return load_photo(photo, self._network.config.image_size)
@@ -50,6 +52,7 @@ class SiglipTextEncoder:
     def __init__(self, base: BaseModelId, device: torch.device, precision: str = "auto") -> None:
         self._device, folder = device, base_folder(base)
         self._network = _load(base).text_model.to(device, compute_dtype(device, precision))
+        fuse_layers(self._network)
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True  # "<eos>" in a caption stays text
         # The model reads its result from the last position, so every text must fill them all.

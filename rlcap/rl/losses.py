@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.generators.interface import LogProbs
+from rlcap.models.layers import round_size
 from rlcap.models.tokens import token_mask
 from rlcap.rl.corpus import HumanCaptions
 
@@ -26,6 +27,11 @@ class TrainBatch(NamedTuple):
     nll_weights: Tensor
     old_log_probs: Tensor
     advantages: Tensor
+
+    def trimmed(self) -> "TrainBatch":
+        """With T cut to the longest caption, rounded up so that few sizes occur."""
+        length = round_size(int(token_mask(self.captions).sum(dim=2).max()))
+        return TrainBatch(*(each[:, :, :length] for each in self))
 
 
 def make_train_batch(

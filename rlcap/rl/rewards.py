@@ -12,7 +12,8 @@ from torch import Tensor
 from rlcap.generators.interface import Tokenizer
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
-from rlcap.runtime.devices import rows_at_once
+from rlcap.rl.dense_cider import DenseCider
+from rlcap.runtime.devices import has_fixed_shapes, rows_at_once
 from rlcap_envs import Reward
 
 TextEncoder = Callable[[Sequence[str]], Tensor]
@@ -57,10 +58,17 @@ def match_reward(encode: TextEncoder, tokenizer: Tokenizer, embeddings: Tensor) 
     return reward
 
 
-def cider_reward(cider: CiderReward, dataset_rows: np.ndarray) -> Reward:
+def cider_for(device: torch.device, cider: CiderReward) -> CiderReward | DenseCider:
+    """The form of `cider` that scores captions on `device` more quickly."""
+    return DenseCider(cider, device) if has_fixed_shapes(device) else cider
+
+
+def cider_reward(cider: CiderReward | DenseCider, dataset_rows: np.ndarray) -> Reward:
     """CIDEr-D. It takes word ids, for the training images `dataset_rows` [B]."""
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
+        if isinstance(cider, DenseCider):
+            return cider(images.new_tensor(dataset_rows)[images], captions)
         scores = cider(dataset_rows[images.cpu().numpy()], captions.cpu().numpy())
         return torch.from_numpy(scores).to(images.device)
 

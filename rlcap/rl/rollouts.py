@@ -20,7 +20,7 @@ class RolloutSampler:
     def __init__(self, generator: Generator, temperature: float = 1) -> None:
         self.generator = generator
         self._processor = None if temperature == 1 else lambda logits, _: logits.div_(temperature)
-        self._sample = CudaGraphed(self._prefill_and_generate, generator.supports_cuda_graphs)
+        self._sample = CudaGraphed(self._prefill_and_generate, generator.graphs_decoding)
 
     def roll_out(
         self, features: Features, reward: Reward, keys: Tensor, samples: int

@@ -8,18 +8,20 @@ from torch import Tensor
 
 from rlcap.runtime.torch_internals import copy_all
 
-_MAX_GRAPHS = 8  # each one keeps its memory, so further shapes run without a graph
-
 
 class CudaGraphed:
     """Wraps a function of tensors. On a CPU, or if not `enabled`, it only calls the function.
 
     The second call with the same shapes records a graph, and later calls replay it. So the function
-    must not branch on its tensors' values, and the next such call overwrites its result.
+    must not branch on its tensors' values, and the next call overwrites its result.
     """
 
-    def __init__(self, function: Callable[..., Any], enabled: bool = True) -> None:
-        self.function, self._max_graphs = function, _MAX_GRAPHS if enabled else 0
+    def __init__(
+        self, function: Callable[..., Any], enabled: bool = True, max_graphs: int = 8
+    ) -> None:
+        """Each graph keeps its inputs and results, so shapes after `max_graphs` get none."""
+        self.function, self._max_graphs = function, max_graphs if enabled else 0
+        self._pool: Any = None  # the graphs' working memory, which they share
         self._graphs: dict[tuple[torch.Size, ...], Callable[..., Any]] = {}
         self._seen: set[tuple[torch.Size, ...]] = set()
 
@@ -38,8 +40,9 @@ class CudaGraphed:
         with torch.cuda.stream(side_stream):
             self.function(*inputs)  # a warm-up, since cuBLAS's set-up cannot be recorded
         torch.cuda.current_stream().wait_stream(side_stream)
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
             result = self.function(*inputs)
+        self._pool = graph.pool()
 
         def replay(*tensors: Tensor) -> Any:
             copy_all(inputs, tensors)

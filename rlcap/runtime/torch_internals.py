@@ -22,6 +22,23 @@ def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+class PackedLinear:
+    """A frozen linear layer on a CPU, with a copy of its weight in oneDNN's own layout."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(weight, 1024), bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+
+    def gelu(self, x: Tensor) -> Tensor:
+        """The result after GELU, in its tanh form."""
+        return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "gelu", [], "tanh")
+
+    def plus(self, x: Tensor, other: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, "add")
+
+
 def fused_lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
     """The GPU kernel behind `nn.LSTMCell`. Returns the new hidden state and cell state."""
     return torch.ops.aten._thnn_fused_lstm_cell(input_gates, hidden_gates, cell)[:2]

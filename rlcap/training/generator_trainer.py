@@ -50,7 +50,7 @@ class GeneratorTrainer:
         self._buffer = torch.zeros(sum(sizes) + 1, device=generator.device)
         for each, gradient in zip(self._parameters, self._buffer[:-1].split(sizes), strict=True):
             each.grad = gradient.view_as(each)
-        self._backward = CudaGraphed(self._forward_backward, generator.supports_cuda_graphs)
+        self._backward = CudaGraphed(self._forward_backward, generator.graphs_training)
         self._token_counts = torch.zeros(2, device=generator.device)  # clipped, and with advantage
         self.updates = 0  # in the current stage
 
@@ -67,6 +67,8 @@ class GeneratorTrainer:
         the policy that sampled had none. `all_reduce` sums a tensor in place over the learners.
         """
         self.generator.train(keys is not None)
+        if self.generator.fixed_shapes:
+            batch = batch.trimmed()
         size = self.micro_batch or self.generator.images_per_backward(batch.captions)
         from_host = batch if keys is None else (*batch, keys)
         inputs = *features, *(x.to(self._buffer.device, non_blocking=True) for x in from_host)

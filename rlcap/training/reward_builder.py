@@ -10,11 +10,14 @@ from torch import Tensor
 from rlcap.generators.house_rules import HouseRules
 from rlcap.generators.sampling import no_reward
 from rlcap.generators.words import WordConverter
+from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.encoder_names import BaseModelId
+from rlcap.rl.dense_cider import DenseCider
 from rlcap.rl.rewards import (
     TextEncoder,
     centered,
+    cider_for,
     cider_reward,
     discriminator_reward,
     match_reward,
@@ -73,7 +76,7 @@ class RewardBuilder:
         """CIDEr-D against an image's human captions or, if it has none, its pseudo-references."""
         corpora, pseudo = self._context.corpora, batch.pseudo_references
         if not pseudo:
-            return cider_reward(corpora.cider, batch.rows)(images, self._as_cider_words(captions))
+            return cider_reward(self._cider, batch.rows)(images, self._as_cider_words(captions))
         # One call, so that a word outside the training set has the same id in both.
         words = self._as_cider_words(torch.cat([captions, *pseudo.values()]))
         words, references = words[: len(captions)], words[len(captions) :].cpu().numpy()
@@ -107,6 +110,10 @@ class RewardBuilder:
             references = self._tokenizer.decode(captions.tolist())
             photos[place] = photos[place]._replace(references=references)
         return photos
+
+    @cached_property
+    def _cider(self) -> CiderReward | DenseCider:
+        return cider_for(self._device, self._context.corpora.cider)
 
     @cached_property
     def _center(self) -> Tensor:

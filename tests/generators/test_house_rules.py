@@ -110,7 +110,7 @@ class Scripted:
     Any other token has a little probability, and the end is certain after a full stop.
     """
 
-    max_length, supports_cuda_graphs, fixed_shapes, device = 12, False, False, "cpu"
+    max_length, graphs_decoding, fixed_shapes, device = 12, False, False, "cpu"
 
     def __init__(self, script):
         rows = [text.split("|") for text in script]

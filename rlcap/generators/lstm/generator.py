@@ -39,7 +39,7 @@ class LSTMGenerator(Generator):
     everything but the recurrence runs on all positions at once.
     """
 
-    supports_cuda_graphs = True
+    graphs_training = graphs_decoding = True
 
     def __init__(
         self,

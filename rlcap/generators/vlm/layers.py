@@ -4,6 +4,8 @@ They compute what transformers' and peft's layers do, from the same tensors, so 
 copied. They gain by working in place, and by keeping fewer tensors for the backward pass.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -39,7 +41,9 @@ def replace_layers(parent: nn.Module) -> None:
 
 
 def round_rows(values: Tensor) -> Tensor:
-    """Pads [..., rows, width] with zeros to a size that is quicker to multiply."""
+    """Pads [..., rows, width] with zeros to a size that a CPU multiplies more quickly."""
+    if not values.is_cpu:
+        return values
     if values.dtype == torch.bfloat16:
         return pad_rows(values)
     rows = values.shape[-2]
@@ -193,19 +197,28 @@ class _RMSNorm(torch.autograd.Function):
         return dx.addcmul_(x, along_x, value=-1).mul_(scale), None, None
 
 
-needed_rows: ContextVar[Tensor | None] = ContextVar("needed_rows", default=None)
-"""The positions of this thread's sequence whose output is read. None stands for all of them."""
+_needed_rows: ContextVar[Tensor | None] = ContextVar("needed_rows", default=None)
+
+
+@contextmanager
+def needing_only(rows: Tensor | None) -> Iterator[None]:
+    """Names the positions of this thread's sequence whose output is read. None stands for all."""
+    token = _needed_rows.set(rows)
+    try:
+        yield
+    finally:
+        _needed_rows.reset(token)
 
 
 class OnlyNeededRows(nn.Module):
-    """Applies a layer to the `needed_rows` of a sequence [1, N, H]. The others get zeros."""
+    """Applies a layer to the needed rows of a sequence [1, N, H]. The others get zeros."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
 
     def forward(self, x: Tensor) -> Tensor:
-        if (rows := needed_rows.get()) is None:
+        if (rows := _needed_rows.get()) is None:
             return self.layer(x)
         chosen = self.layer(round_rows(x.index_select(1, rows)))[:, : len(rows)]
         return chosen.new_zeros(x.shape).index_copy_(1, rows, chosen)

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlcap.data.photos import PhotoLike
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.features import Features, as_float16
+from rlcap.models.towers import fuse_layers
 from rlcap.models.vlm.inputs import load_inputs
 from rlcap.models.vlm.loading import load_part
 from rlcap.runtime.devices import compute_dtype
@@ -35,7 +36,7 @@ class VLMEncoder:
         for name, child in list(self._model.named_children()):
             if child is language_model:
                 delattr(self._model, name)
-        self._model.to(device)
+        fuse_layers(self._model.to(device))
 
     def load(self, photo: PhotoLike) -> np.ndarray:
         return self._inputs.pixel_values(photo).numpy()

@@ -13,9 +13,10 @@ from rlcap.generators.building import build_generator
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.saved import SavedModel, SavedNetwork
-from rlcap.generators.vlm import layers, verification
+from rlcap.generators.vlm import fused, layers, padded, verification
 from rlcap.generators.vlm.architecture import vlm_architecture
 from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.features import Features
 from rlcap.models.tokens import pad_captions, token_mask
 from rlcap.models.vlm import loading
 from rlcap.models.vlm.encoder import VLMEncoder
@@ -85,6 +86,7 @@ def one_pair(tiny_vlm, tmp_path):
     return Pair(tiny_vlm(), tmp_path)
 
 
+@pytest.mark.usefixtures("layout")
 def test_packed_captions_have_the_log_probs_and_gradients_of_unpacked_ones(pair):
     config = pair.inputs.config
     assert (config.model_type, config.get_text_config().model_type) in (
@@ -108,6 +110,7 @@ def test_packed_captions_have_the_log_probs_and_gradients_of_unpacked_ones(pair)
     assert (ours - theirs).norm() < 0.01 * theirs.norm()
 
 
+@pytest.mark.usefixtures("layout")
 @pytest.mark.parametrize("beam", [1, 3])
 def test_beam_search_gives_the_captions_of_generate(pair, beam):
     options, end = DecodingOptions(beam=beam), pair.tokenizer.model_end_id
@@ -127,30 +130,44 @@ def test_beam_search_gives_the_captions_of_generate(pair, beam):
             **example, **search, max_new_tokens=30, logits_processor=[as_in_rlcap]
         )
         expected.append(pair.tokenizer.swap_end_id(ids[0, start:].tolist()))
-    for _ in ("with adapters", "merged"):
+    for finish in (lambda: None, pair.ours.requires_grad_(False).fix_weights):
+        finish()
         found = Decoder(pair.ours, None, NO_WORDS, options).ranked_tokens(pair.features)
         assert [rows[0][: len(ids)] for rows, ids in zip(found, expected, strict=True)] == expected
-        pair.ours.requires_grad_(False).fix_weights()
     assert not any(each.numel() for each in pair.ours.trainable().values())
     assert max(map(len, expected)) > 2
 
 
 @pytest.mark.usefixtures("layout")
-def test_steps_from_a_selection_match_teacher_forcing(one_pair):
+def test_steps_from_a_selection_match_teacher_forcing(one_pair, monkeypatch):
+    monkeypatch.setattr(padded, "_FIRST_STEPS", 1)  # so that the cache has to grow
+    monkeypatch.setattr(padded, "_ALIGNMENT", 1)
     generator, captions = one_pair.ours, one_pair.captions
     expected = generator.log_probs(one_pair.features, captions).policy
-    images, columns = torch.tensor([2, 0, 0, 2, 1]), torch.tensor([1, 1, 0, 0, 2])
-    step, rows = generator.select(generator.prefill(one_pair.features), images), torch.arange(5)
+    selected, columns = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 1, 0, 0, 2])
+    step = generator.select(generator.prefill(one_pair.features), selected)
+    rows, order = torch.arange(6) // 2, torch.arange(6) ^ 1  # rows change places, as in a beam
+    images = selected[rows]
     for position in range(LENGTH):
         tokens = captions[images, columns, position]
         found = step.logits.log_softmax(dim=1)[rows, tokens]
         counted = token_mask(captions)[images, columns, position]
         torch.testing.assert_close(found * counted, expected[images, columns, position].detach())
-        order = rows.roll(1)  # rows change places, as they do in a beam
-        images, columns = images[order], columns[order]
-        step = generator.step(step.cache, order, tokens[order], rows_per_image=2)
+        step = generator.step(step.cache, rows[order], tokens[order], rows_per_image=2)
+        rows, columns = torch.arange(6), columns[order]
 
 
+@torch.no_grad()
+def test_fused_layers_keep_adapters_that_are_not_merged(one_pair):
+    expected = one_pair.ours.log_probs(one_pair.features, one_pair.captions)
+    fused.fuse_layers(one_pair.ours.backbone.language_model)
+    assert any(isinstance(each, fused.FusedLayer) for each in one_pair.ours.modules())
+    torch.testing.assert_close(
+        one_pair.ours.log_probs(one_pair.features, one_pair.captions), expected
+    )
+
+
+@pytest.mark.usefixtures("layout")
 def test_monte_carlo_completions_follow_their_own_image_and_prefix(one_pair):
     one_pair.favour_the_end(4)
     sampler, keys = RolloutSampler(one_pair.ours), fold_in(0, torch.arange(3))
@@ -199,6 +216,31 @@ def test_bfloat16_training_and_decoding_stay_close_to_float32(one_pair, tiny_vlm
         for each in (half.bfloat16(), one_pair.ours)
     )
     assert (first.softmax(dim=1) - second.softmax(dim=1)).abs().max() < 0.03
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_gpu_trains_samples_and_decodes_as_the_cpu_does(tiny_vlm, tmp_path, family):
+    """The third time, each pass is replayed as a CUDA graph, with new inputs and weights."""
+
+    def results(device):
+        pair, found = Pair(tiny_vlm(family), tmp_path / device), []
+        pair.favour_the_end(3)
+        generator, sampler = pair.ours.to(device), RolloutSampler(pair.ours, 0.7)
+        trainer = GeneratorTrainer(generator, torch.float32, 1, 1e-3, 0)
+        batch = make_train_batch(HumanCaptions(pair.captions, torch.ones(3, 3).bool()), None)
+        turns = [Features(*(x.roll(n, 0).to(device) for x in pair.features)) for n in range(4)]
+        for features in turns:
+            found.append(trainer.update(features, batch, torch.arange(3)).cpu())
+            rollouts = sampler.roll_out(features, None, torch.arange(3, device=device), 2)
+            with torch.no_grad():
+                taught = generator.log_probs(features, rollouts.captions, temperature=0.7).policy
+            found += [each.cpu() for each in (rollouts.captions, rollouts.log_probs, taught)]
+        generator.requires_grad_(False).fix_weights()
+        decoder = Decoder(generator, None, NO_WORDS, DecodingOptions())
+        return found + [torch.tensor(decoder.ranked_tokens(features)) for features in turns]
+
+    torch.testing.assert_close(results("cuda"), results("cpu"), atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["beam", "sample", "consensus"])
