@@ -107,8 +107,11 @@ class Generator(nn.Module, ABC):
         """Starts from the saved weights of a generator of the same kind and sizes."""
         self.load_weights(weights)
 
+    def stop_training(self) -> None:
+        """Tells a frozen generator that it will need no gradients. It may then fuse its layers."""
+
     def fix_weights(self) -> None:
-        """Tells a frozen generator that its weights are final. It may then rearrange them."""
+        """As `stop_training`, if no other weights will be loaded either. It may then merge them."""
 
     def backward_passes_at_once(self) -> int:
         """On how many parts of a training batch: see `runtime/halves.py`."""

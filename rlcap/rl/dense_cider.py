@@ -57,7 +57,8 @@ class DenseCider:
         # How often the n-gram at each position occurs in the caption, and in each reference.
         both = torch.cat([words[:, None], theirs], dim=1)
         equal = words[:, None, : length + ORDERS, None] == both[:, :, None, :]
-        same, grams, counts, weights = equal[..., :length, :width], 0, [], []
+        same, grams = equal[..., :length, :width], torch.zeros_like(words[:, :length])
+        counts, weights = [], []
         for order, (known, squared_idfs) in enumerate(
             zip(self._pairs, self._squared_idfs, strict=True)
         ):

@@ -37,6 +37,7 @@ class RolloutWorker:
         dtype, networks = compute_dtype(device, context.config.precision), context.networks
         self._context, self._features = context, context.data.features(device)
         self.generator = freeze(networks.new_generator(device), device, dtype)
+        self.generator.stop_training()
         self.discriminator = freeze(networks.new_discriminator(), device, dtype)
         self.discriminator_is_trained = True
         self.reference = [each.clone() for each in self.generator.trainable().values()]

@@ -1,4 +1,4 @@
-"""Llama's decoder layer in half as many kernels, for a saved model on a GPU.
+"""Llama's decoder layer in half as many kernels, for inference on a GPU.
 
 Each kernel of a small model's decoding step takes about as long as an empty one.
 """
@@ -14,7 +14,7 @@ from rlcap.generators.vlm.layers import GatedMLP, LoRALinear, OnlyNeededRows
 
 
 def fuse_layers(language_model: Any) -> None:
-    """Swaps the layers of a Llama whose weights are final. Any other model is left as it is."""
+    """Swaps the layers of a frozen Llama. Any other model is left as it is."""
     config = language_model.config
     if config.model_type != "llama" or config.attention_bias or config.mlp_bias:
         return
@@ -34,21 +34,27 @@ def _with_signs(
 
 
 class _Projections(nn.Module):
-    """Layers that read the same input, as two products: by all W and A, and then by all B."""
+    """Layers that read the same input, as two products: by all W and A, and then by all B.
+
+    The layers' own weights become views of these, so new adapters can still be loaded in place.
+    """
 
     def __init__(self, *layers: LoRALinear) -> None:
         super().__init__()
-        parts = [layer.weights() for layer in layers]
-        first = torch.cat([each.frozen for each in parts] + [each.a for each in parts])
-        self.first = nn.Buffer(first)
-        self.second = nn.Buffer(torch.block_diag(*(each.scale * each.b for each in parts)))
-        sizes = [len(each.frozen) for each in parts]
-        for layer, weight in zip(layers, first[: sum(sizes)].split(sizes), strict=True):
-            layer.weight.data = weight  # which frees the original
+        firsts = [each.weight for each in layers] + [each.a for each in layers]
+        self.first = nn.Buffer(torch.cat(firsts))
+        self.second = nn.Buffer(torch.block_diag(*(each.b for each in layers)))
+        self._scale = layers[0].scale
+        for weight, view in zip(firsts, self.first.split([*map(len, firsts)]), strict=True):
+            weight.data = view
+        rest = self.second
+        for layer in layers:
+            rows, rank = layer.b.shape
+            layer.b.data, rest = rest[:rows, :rank], rest[rows:, rank:]
 
     def forward(self, x: Tensor) -> Tensor:
         y, low_rank = F.linear(x, self.first).split(list(self.second.shape), dim=1)
-        return y.addmm_(low_rank, self.second.T) if low_rank.shape[1] else y
+        return y.addmm_(low_rank, self.second.T, alpha=self._scale) if low_rank.shape[1] else y
 
 
 class FusedLayer(nn.Module):

@@ -92,6 +92,9 @@ class VLMGenerator(Generator):
         for layer in self.modules():
             if isinstance(layer, LoRALinear) and layer.weight.dtype == torch.float32:
                 layer.merge()
+        self.stop_training()
+
+    def stop_training(self) -> None:
         if self.fixed_shapes:
             fuse_layers(self.backbone.language_model)
             self._padded.forget_graphs()

@@ -91,17 +91,17 @@ class LoRALinear(nn.Module):
         super().__init__()
         self.weight, self.bias = layer.base_layer.weight, layer.base_layer.bias
         self.a, self.b = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-        self._scale = layer.scaling["default"]
+        self.scale = layer.scaling["default"]
 
     def merge(self) -> None:
         """Adds the adapter to a copy of the frozen weight, and leaves it with a rank of 0."""
-        self.weight.data = self.weight.addmm(self.b, self.a, alpha=self._scale)
+        self.weight.data = self.weight.addmm(self.b, self.a, alpha=self.scale)
         self.a.data, self.b.data = self.a[:0], self.b[:, :0]
 
     def weights(self) -> _Weights:
         """In training, the adapters are float32 even where the base is not."""
         dtype = self.weight.dtype
-        return _Weights(self.weight, self.bias, self._scale, self.a.to(dtype), self.b.to(dtype))
+        return _Weights(self.weight, self.bias, self.scale, self.a.to(dtype), self.b.to(dtype))
 
     def forward(self, x: Tensor) -> Tensor:
         weights, rows = self.weights(), x.flatten(0, -2).to(self.weight.dtype)

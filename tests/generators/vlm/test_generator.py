@@ -158,13 +158,15 @@ def test_steps_from_a_selection_match_teacher_forcing(one_pair, monkeypatch):
 
 
 @torch.no_grad()
-def test_fused_layers_keep_adapters_that_are_not_merged(one_pair):
-    expected = one_pair.ours.log_probs(one_pair.features, one_pair.captions)
-    fused.fuse_layers(one_pair.ours.backbone.language_model)
-    assert any(isinstance(each, fused.FusedLayer) for each in one_pair.ours.modules())
-    torch.testing.assert_close(
-        one_pair.ours.log_probs(one_pair.features, one_pair.captions), expected
-    )
+def test_fused_layers_follow_adapters_that_are_loaded_later(one_pair):
+    generator = one_pair.ours.requires_grad_(False)
+    expected = generator.log_probs(one_pair.features, one_pair.captions)
+    adapters = {name: each.clone() for name, each in generator.trainable().items()}
+    generator.load_weights({name: -2 * each for name, each in adapters.items()})
+    fused.fuse_layers(generator.backbone.language_model)
+    assert any(isinstance(each, fused.FusedLayer) for each in generator.modules())
+    generator.load_weights(adapters)
+    torch.testing.assert_close(generator.log_probs(one_pair.features, one_pair.captions), expected)
 
 
 @pytest.mark.usefixtures("layout")
