@@ -6,6 +6,8 @@ import numpy as np
 import peft
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from rlcap import UserError
 from rlcap.data.vocabulary import END, SPECIAL_WORDS, Vocabulary
@@ -218,6 +220,32 @@ def test_bfloat16_training_and_decoding_stay_close_to_float32(one_pair, tiny_vlm
         for each in (half.bfloat16(), one_pair.ours)
     )
     assert (first.softmax(dim=1) - second.softmax(dim=1)).abs().max() < 0.03
+
+
+class NothingFromTheHost(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
+        assert not any(each.is_cpu and each.dim() for each in tensors), operation
+        assert operation != torch.ops.aten.lift_fresh.default  # as in `torch.tensor`
+        return operation(*args, **kwargs or {})
+
+
+def test_no_pass_that_becomes_a_cuda_graph_moves_data_to_or_from_the_host(pair):
+    """A graph could not record that. On torch's meta device, reading a tensor's values raises."""
+    generator, tokens = pair.ours, torch.zeros(6, dtype=torch.int64, device="meta")
+    features, captions = Features(*(x.to("meta") for x in pair.features)), pair.captions.to("meta")
+    cache = generator._padded.prefill(pair.features.grids)[1]
+    cache = cache._replace(entries=cache.entries.to("meta"), visible=cache.visible.to("meta"))
+    generator.to("meta")._padded = padded.PaddedLayout(generator.backbone)
+    with NothingFromTheHost():
+        if generator.graphs_training:
+            loss = sum(generator.log_probs(features, captions, temperature=0.7)).sum()
+            assert torch.autograd.grad(loss, [p for p in generator.parameters() if p.requires_grad])
+        for finish in (lambda: None, generator.requires_grad_(False).stop_training):
+            finish()
+            if generator.graphs_training:
+                assert len(generator.prefill(features).logits) == 3
+            assert len(generator.step(cache, tokens, tokens, rows_per_image=2).logits) == 6
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
