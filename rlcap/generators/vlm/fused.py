@@ -47,7 +47,7 @@ class _Projections(nn.Module):
         self._scale = layers[0].scale
         for weight, view in zip(firsts, self.first.split([*map(len, firsts)]), strict=True):
             weight.data = view
-        rest = self.second
+        rest: Tensor = self.second
         for layer in layers:
             rows, rank = layer.b.shape
             layer.b.data, rest = rest[:rows, :rank], rest[rows:, rank:]
