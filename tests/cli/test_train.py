@@ -22,12 +22,10 @@ def own_run(run, tmp_path_factory):
 
 
 def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file):
-    history = json.loads((run / "history.json").read_text())
-    for name, stages in (
-        ("model", {"pre-train G", "adversarial"}),
-        ("pretrained", {"pre-train G"}),
-    ):
-        best = max(record["val/CIDEr"] for record in history if record["stage"] in stages)
+    """Beam search chooses among a stage's epochs, and the model's own decoding between stages."""
+    history, result = (json.loads((run / f"{n}.json").read_text()) for n in ("history", "result"))
+    for name, stage in (("model", result["model"]["stage"]), ("pretrained", "pre-train G")):
+        best = max(record["val/CIDEr"] for record in history if record["stage"] == stage)
         scores = rlcap.evaluate(run / name, scene_data, split="val", method="beam")
         assert scores["CIDEr"] == pytest.approx(best)
         weights = ("model", "discriminator", "trained_on", "confidence")
@@ -36,7 +34,8 @@ def test_the_saved_models_are_the_best_on_validation(run, scene_data, tiny_file)
         assert str(scene_data) not in (run / name / "model.json").read_text()
     assert best > history[0]["val/CIDEr"] + 0.5
     as_shipped = rlcap.evaluate(run / "model", scene_data, split="val")["CIDEr"]
-    assert json.loads((run / "result.json").read_text())["score"] == pytest.approx(as_shipped)
+    assert result["score"] == pytest.approx(as_shipped)
+    assert as_shipped >= rlcap.evaluate(run / "pretrained", scene_data, split="val")["CIDEr"]
     assert load_config(run / "best.yaml") == load_config(tiny_file)
 
 
