@@ -71,6 +71,7 @@ def from_folder(model_class: Any, folder: Path, dtype: torch.dtype) -> Any:
         dtype=dtype,
         use_safetensors=True,
         attn_implementation="sdpa",  # a config could name a kernel on the hub
+        use_kernels=False,  # by default, transformers fetches some layers' kernels from the hub
         output_loading_info=True,
         **_LOCAL_ONLY,
     )

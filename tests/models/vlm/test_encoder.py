@@ -71,6 +71,17 @@ def test_a_model_that_needs_its_own_code_is_refused_without_running_it(tiny_vlm,
     assert not (tmp_path / "ran").exists()
 
 
+def test_no_layer_is_replaced_by_a_kernel_from_the_hub(tiny_vlm, monkeypatch):
+    kernelized = []
+    monkeypatch.setattr(
+        "transformers.modeling_utils.kernelize", lambda model, **_: kernelized.append(model)
+    )
+    loading.load_model(tiny_vlm(), torch.float32)
+    assert not kernelized
+    transformers.AutoModelForImageTextToText.from_pretrained(tiny_vlm().name, use_kernels=True)
+    assert kernelized
+
+
 def test_a_model_that_cannot_be_fetched_gets_a_message(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
