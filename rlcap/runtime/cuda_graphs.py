@@ -1,6 +1,8 @@
 """CUDA graphs, for functions whose many small kernels take longer to launch than to run."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,7 +42,8 @@ class CudaGraphed:
         with torch.cuda.stream(side_stream):
             self.function(*inputs)  # a warm-up, since cuBLAS's set-up cannot be recorded
         torch.cuda.current_stream().wait_stream(side_stream)
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        recording = torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local")
+        with _no_collection(), recording:
             result = self.function(*inputs)
         self._pool = graph.pool()
 
@@ -50,3 +53,15 @@ class CudaGraphed:
             return result
 
         return replay
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """If the garbage collector freed an old graph during a recording, the recording would fail."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

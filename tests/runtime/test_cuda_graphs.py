@@ -13,6 +13,7 @@ from rlcap.rl.corpus import HumanCaptions
 from rlcap.rl.losses import Samples, make_train_batch
 from rlcap.rl.rewards import discriminator_reward, weighted_sum
 from rlcap.rl.rollouts import RolloutSampler
+from rlcap.runtime.cuda_graphs import CudaGraphed
 from rlcap.runtime.rng import fold_in
 from rlcap.training.discriminator_trainer import DiscriminatorTrainer
 from rlcap.training.generator_trainer import GeneratorTrainer
@@ -47,6 +48,22 @@ def test_no_decoding_or_training_step_reads_a_tensor_on_the_host():
     loss = sum(generator.train().log_probs(features, captions)).sum()
     (loss + discriminator(captions.flatten(0, 1), features.vectors).sum()).backward()
     assert all(w.grad is not None for w in (*generator.parameters(), *discriminator.parameters()))
+
+
+@needs_a_gpu
+def test_a_graph_that_has_become_garbage_does_not_break_a_recording():
+    ones, held = torch.ones(3, device="cuda"), [CudaGraphed(torch.neg)]
+    held[0].cycle = held[0]
+    assert [held[0](ones).sum().item() for _ in range(3)] == [-3] * 3
+
+    def double(x):
+        if torch.cuda.is_current_stream_capturing():
+            held.clear()
+            held.extend([] for _ in range(1_000_000))  # enough to start a full collection
+        return 2 * x
+
+    graphed = CudaGraphed(double)
+    assert [graphed(n * ones).sum().item() for n in range(3)] == [0, 6, 12]
 
 
 @needs_a_gpu
