@@ -31,6 +31,7 @@ from rlcap.training.generator_worker import GeneratorWorker
 
 _PHOTOS = 32, 4  # for training and for validation
 _LENGTH = 32
+_EPOCHS_ON_A_GPU = 30  # so that a base with random weights also learns to write whole captions
 
 
 class VLMBench:
@@ -52,6 +53,7 @@ class VLMBench:
         torch.manual_seed(0)
         config = transformers.AutoConfig.from_pretrained(folder)
         model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
+        model.get_decoder().norm.weight.data.fill_(4)  # or no token could become likely
         model.save_pretrained(folder)
         return str(folder)
 
@@ -82,10 +84,11 @@ class VLMBench:
 
     @cached_property
     def model(self) -> Path:
-        """After one epoch, its captions are as long as a trained model's."""
+        """Trained until its captions are as long as a finished model's."""
         context = self._context({})
         learner = GeneratorWorker(context, context.networks.new_generator(self.device))
-        for step in range(context.data.batches_per_pass):
+        epochs = _EPOCHS_ON_A_GPU if self.device.type == "cuda" else 1
+        for step in range(epochs * context.data.batches_per_pass):
             learner.update(step)
         weights = as_safetensors(learner.trainer.weights, {})
         generator = SavedNetwork(weights, context.networks.generator_architecture)
