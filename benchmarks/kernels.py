@@ -91,7 +91,10 @@ def pretrain(bench: Bench, size: Size) -> Figures:
 
 
 def policy_step(bench: Bench, size: Size) -> Figures:
-    """Updates on 32 images x 5 samples, paid by CIDEr-D. `reward_share` is its part of ours."""
+    """Updates on 32 images x 5 samples, paid by CIDEr-D.
+
+    `reward_share` is the part of rlcap's time that the host spends on the reward.
+    """
     trainer, plain = bench.trainer(bench.generator(size), size, 1e-4), bench.generator(size)
     sampler = RolloutSampler(freeze(bench.generator(size), bench.device, bench.dtype(size)))
     optimizer = torch.optim.Adam(plain.parameters(), 1e-4)
@@ -105,13 +108,11 @@ def policy_step(bench: Bench, size: Size) -> Figures:
         sampler.generator.load_weights(trainer.weights)
         keys = fold_in(trainer.updates, images).to(bench.device)
         sampled = sampler.roll_out(features, weighted_sum([(1, reward)]), keys, _SAMPLES)
-        captions, started = sampled.captions.cpu(), time.perf_counter()
-        rewards = sampled.rewards()
+        started, rewards = time.perf_counter(), sampled.rewards()
         reward_seconds.append(time.perf_counter() - started)
-        weights = advantages("leave_one_out", sampled, rewards, 0).cpu()
-        trainer.update(
-            features, make_train_batch(None, Samples(captions, sampled.log_probs.cpu(), weights))
-        )
+        weights = advantages("leave_one_out", sampled, rewards, 0)
+        samples = Samples(sampled.captions.cpu(), sampled.log_probs.cpu(), weights.cpu())
+        trainer.update(features, make_train_batch(None, samples))
 
     def baseline(images: Tensor) -> None:
         vectors = bench.features[images].vectors

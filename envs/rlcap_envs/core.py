@@ -25,15 +25,16 @@ class CaptionEpisodes:
         self.tokens = images.new_full((len(images), max_length), end_token)  # [R, T]
         self.lengths = torch.zeros_like(images)  # [R], counting the end token
         self.done = torch.zeros_like(images, dtype=torch.bool)  # [R]
+        self._numbers = torch.arange(len(images), device=images.device)
 
-    def step(self, rows: Tensor, actions: Tensor) -> Tensor:
+    def step(self, rows: Tensor | slice, actions: Tensor) -> Tensor:
         """Appends one token to each of some episodes. True where the episode is then over.
 
         A finished episode ignores its action, so a batch can keep its shape to the end.
         """
         running = ~self.done[rows]
         lengths = self.lengths[rows] + running
-        last = rows, lengths - 1
+        last = self._numbers[rows], lengths - 1
         actions = torch.where(running, actions, self.tokens[last])
         ended = (actions == self.end_token) | (lengths == self.max_length)
         self.tokens[last] = actions
@@ -47,6 +48,10 @@ class CaptionEpisodes:
         if len(done := self.done.nonzero()[:, 0]):
             rewards[done] = self.reward(self.images[done], self.tokens[done]).to(rewards)
         return rewards
+
+    def final_rewards(self) -> Tensor:
+        """`rewards` when every episode has ended. It does not wait for a GPU to tell which have."""
+        return self.reward(self.images, self.tokens).to(self.images.device, torch.float32)
 
     def restart(self, rows: Tensor, images: Tensor) -> None:
         """Starts some episodes again, with an empty prefix and a new image."""

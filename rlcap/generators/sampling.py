@@ -55,16 +55,17 @@ def generate(
         if processor:
             logits = processor(logits, written)
         uniforms = uniforms if fixed else uniforms.index_select(0, running)
+        active = slice(None) if fixed else running  # a slice needs no kernel
         if prefixes is None:
             actions, action_probs = sample_tokens(logits, rows, uniforms)
             if probs is not None:
-                probs[running, position] = action_probs
+                probs[active, position] = action_probs
         else:
             actions = prefixes[running, position]
             free = slice(None) if fixed else (actions == FREE).nonzero()[:, 0]
             sampled, _ = sample_tokens(logits, rows[free], uniforms[free])
             actions[free] = sampled.where(actions[free] == FREE, actions[free])
-        ended = episodes.step(running, actions)
+        ended = episodes.step(active, actions)
 
         if position + 1 == episodes.max_length:
             break

@@ -68,20 +68,29 @@ def cider_reward(cider: CiderReward | DenseCider, dataset_rows: np.ndarray) -> R
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
         if isinstance(cider, DenseCider):
-            return cider(images.new_tensor(dataset_rows)[images], captions)
+            rows = torch.tensor(dataset_rows).to(images.device, torch.long, non_blocking=True)
+            return cider(rows[images], captions)
         scores = cider(dataset_rows[images.cpu().numpy()], captions.cpu().numpy())
         return torch.from_numpy(scores).to(images.device)
 
     return reward
 
 
-def weighted_sum(terms: Sequence[tuple[float, Reward]]) -> Reward:
-    """Adds up rewards. A caption that was sampled several times for an image is scored once."""
+def weighted_sum(terms: Sequence[tuple[float, Reward]], reads_text: bool = False) -> Reward:
+    """Adds up rewards. A caption that was sampled several times for an image is scored once.
+
+    A GPU scores a few captions faster than the host finds the repeats among them, so it skips
+    that search unless a term `reads_text`.
+    """
+
+    def total(images: Tensor, captions: Tensor) -> Tensor:
+        return reduce(add, (weight * term(images, captions) for weight, term in terms))
 
     def reward(images: Tensor, captions: Tensor) -> Tensor:
+        if images.is_cuda and len(images) < _MIN_ROWS_FOR_GPU_SORT and not reads_text:
+            return total(images, captions)
         first, inverse = _distinct(torch.column_stack([images, captions]).int())
-        images, captions = images[first], captions[first]
-        return reduce(add, (weight * term(images, captions) for weight, term in terms))[inverse]
+        return total(images[first], captions[first])[inverse]
 
     return reward
 

@@ -61,13 +61,13 @@ class Rollouts:
 
     def rewards(self) -> Tensor:
         """Each caption's reward [B, K]."""
-        return self._episodes.rewards().view_as(self._keys)
+        return self._episodes.final_rewards().view_as(self._keys)
 
     def greedy_rewards(self) -> Tensor:
         """The reward of each image's greedy caption [B, 1]."""
         keys, reward = self._keys[:, :1], self._episodes.reward
         episodes = generate(self._generator, self._prefilled, keys, reward, processor=greedy)
-        return episodes.rewards()[:, None]
+        return episodes.final_rewards()[:, None]
 
     def prefix_values(self, completions: int, shortest: int = 1) -> Tensor:
         """The mean reward of `completions` completions of each prefix of `shortest` tokens or more.
@@ -93,6 +93,6 @@ class Rollouts:
                 self._processor,
             )
             episodes.images = images[rows][episodes.images]
-            values.append(episodes.rewards().view(len(rows), -1, completions).mean(dim=2))
+            values.append(episodes.final_rewards().view(len(rows), -1, completions).mean(dim=2))
         columns = torch.arange(length + 1 - shortest, device=device).clamp(max=longest - shortest)
         return torch.cat(values)[:, columns].unflatten(0, self._keys.shape)

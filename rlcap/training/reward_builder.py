@@ -64,7 +64,8 @@ class RewardBuilder:
         if weights.function:
             reward = user_reward(weights.function, self._tokenizer, self._photos(batch))
             terms.append((weights.function_weight, reward))
-        return weighted_sum(terms) if terms else no_reward
+        reads_text = bool(self._context.uses_match or self._rules or weights.function)
+        return weighted_sum(terms, reads_text) if terms else no_reward
 
     def match(self, batch: RewardBatch) -> Reward:
         embeddings = self._context.dataset.embeddings

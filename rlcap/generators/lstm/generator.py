@@ -16,7 +16,7 @@ from rlcap.models.features import Features
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
 from rlcap.models.prefix_tree import prefix_tree
 from rlcap.models.tokens import token_mask
-from rlcap.runtime.devices import has_fixed_shapes, rows_at_once
+from rlcap.runtime.devices import rows_at_once
 from rlcap.runtime.rng import fold_in
 
 _START = END  # the first input; the two can share an id, since the end token is never an input
@@ -29,7 +29,7 @@ class _Cache(NamedTuple):
     image_gates: Tensor  # [B, 4H] each image's term in the first layer's gates
     memory: Tensor | None  # [2, B, heads, N, E / heads] the grids' keys and values
     output_layer: tuple[Tensor, Tensor]  # weight and bias, with the unknown token banned
-    word_gates: Tensor | None = None  # [V, 4H] each word's term in the first layer's gates
+    word_gates: Tensor | None  # [V, 4H] each word's term in the first layer's gates
 
 
 class LSTMGenerator(Generator):
@@ -134,7 +134,8 @@ class LSTMGenerator(Generator):
         bias[UNKNOWN : UNKNOWN + 1].fill_(-torch.inf)
         image_gates = F.linear(embedded, input_weight, torch.add(*biases))
         images = torch.arange(len(embedded), device=embedded.device)
-        cache = _Cache(images, first_state, image_gates, memory, (weight, bias))
+        word_gates = self._all_word_gates() if self.fixed_shapes else None
+        cache = _Cache(images, first_state, image_gates, memory, (weight, bias), word_gates)
         return self.step(cache, None, torch.full_like(images, _START), rows_per_image=1)
 
     @torch.no_grad()
@@ -147,7 +148,7 @@ class LSTMGenerator(Generator):
             cache.image_gates[images],
             None if cache.memory is None else cache.memory.index_select(1, images),
             cache.output_layer,
-            F.linear(self._input_scale * self.embedding.weight, self._layers()[0][0]),
+            self._all_word_gates(),
         )
         return Step(logits[images], selected)
 
@@ -187,11 +188,12 @@ class LSTMGenerator(Generator):
     def _embed_words(self, tokens: Tensor) -> Tensor:
         return self._input_scale * self.embedding.weight.index_select(0, tokens)
 
+    def _all_word_gates(self) -> Tensor:
+        return F.linear(self._input_scale * self.embedding.weight, self._layers()[0][0])
+
     def _word_gates(self, cache: _Cache, tokens: Tensor, weight: Tensor) -> Tensor:
         if cache.word_gates is not None:
             return cache.word_gates.index_select(0, tokens)
-        if has_fixed_shapes(tokens.device):
-            return F.linear(self._embed_words(tokens), weight)
         distinct, inverse = tokens.unique(return_inverse=True)  # most rows read one of a few words
         return F.linear(pad_rows(self._embed_words(distinct)), weight).index_select(0, inverse)
 
