@@ -53,14 +53,17 @@ initialization_commands:
     python3 -c 'import ensurepip' || { sudo apt-get -qq -o DPkg::Lock::Timeout=600 update &&
     sudo apt-get -qq -o DPkg::Lock::Timeout=600 install python3-venv; }
 setup_commands:
-  - test -d ~/rlcap-venv || python3 -m venv ~/rlcap-venv
+  # Ubuntu's own Python is too old, and Ray needs the same patch release on every node.
+  - >-
+    test -d ~/rlcap-venv || { python3 -m venv ~/uv && ~/uv/bin/pip install uv==0.14.1 &&
+    ~/uv/bin/uv venv --seed --python 3.14.8 ~/rlcap-venv; }
   - grep -q rlcap-venv ~/.bashrc || echo 'PATH=~/rlcap-venv/bin:$PATH' >> ~/.bashrc
   - pip install --no-deps --force-reinstall ~/rlcap-wheel/*.whl
 head_setup_commands:
   # Where a search goes without --out. The workers cannot see the head's disk.
   - sed -i /RLCAP_RUNS/d ~/.bashrc
   - echo 'export RLCAP_RUNS=s3://REPLACE-with-the-stacks-Bucket/runs' >> ~/.bashrc
-  - pip install ~/rlcap-wheel/*.whl ray==2.61.0 torch==2.14.1 torchvision==0.29.1 boto3
+  - pip install ~/rlcap-wheel/*.whl ray==2.61.0 torch==2.16.0 torchvision==0.29.2 boto3
   - pip list --format=freeze --exclude rlcap > ~/rlcap-versions.txt
 worker_setup_commands:
   - pip install ~/rlcap-wheel/*.whl --constraint ~/rlcap-versions.txt

@@ -129,7 +129,7 @@ def _same(row: Row, other: Row) -> bool:
     )
 
 
-def _is_refused(server: "_Server", kind: str, photo: bytes) -> bool:
+def _is_refused(server: _Server, kind: str, photo: bytes) -> bool:
     """Sends a bad request, and tells whether it was handled as it should be."""
     contents = {"no photo": b"text" * 9999, "cut photo": photo[: len(photo) // 2]}
     body = _form("bad.jpg", *([b"."] * 65 if kind == "too many" else [contents.get(kind, photo)]))
@@ -152,7 +152,7 @@ class _Server:
             raise RuntimeError("rlcap serve did not start.")
         self._address = urlsplit(url).netloc
 
-    def __enter__(self) -> "_Server":
+    def __enter__(self) -> _Server:
         return self
 
     def __exit__(self, *error: object) -> None:

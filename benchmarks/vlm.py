@@ -83,7 +83,10 @@ def vlm_beam(bench: VLMBench, size: Size) -> Figures:
     ours = partial(decoder.caption_stored, features)
     figures, *captions = _race_inference(bench, size, ours, theirs, _BEAM_BATCH, 32)
     tokens = np.mean(list(map(len, generator.tokenizer.encode(captions[0]))))
-    return figures | {"same_captions": np.mean(list(map(eq, *captions))), "tokens": tokens}
+    return figures | {
+        "same_captions": np.mean(list(map(eq, *captions, strict=True))),
+        "tokens": tokens,
+    }
 
 
 def vlm_encode(bench: VLMBench, size: Size) -> Figures:
@@ -112,7 +115,7 @@ def vlm_caption(bench: VLMBench, size: Size) -> Figures:
         return captioner.caption(paths(rows), beam=3)
 
     figures, *captions = _race_inference(bench, size, ours, lambda r: pipeline(paths(r)), _BATCH, 4)
-    return figures | {"same_captions": np.mean(list(map(eq, *captions)))}
+    return figures | {"same_captions": np.mean(list(map(eq, *captions, strict=True)))}
 
 
 def vlm_run(bench: VLMBench, size: Size) -> Figures:

@@ -47,7 +47,6 @@ start_host() {
   ip -n "$name" route add default via 10.7.0.1
   # There is no package index here, so the host's environment uses the checkout's libraries.
   "$PYTHON" -m venv "$home/rlcap-venv"
-  rm -rf "$home"/rlcap-venv/lib/*/site-packages/setuptools*  # older than torch wants
   echo "$PACKAGES" >"$(echo "$home"/rlcap-venv/lib/*/site-packages)/libraries.pth"
   sed '1c#!/mnt/user/rlcap-venv/bin/python' "$ROOT/.venv/bin/ray" >"$home/rlcap-venv/bin/ray"
   chmod +x "$home/rlcap-venv/bin/ray"

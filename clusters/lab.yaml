@@ -19,14 +19,14 @@ file_mounts:
 cluster_synced_files: [~/rlcap-versions.txt]
 
 setup_commands:
-  - test -d ~/rlcap-venv || python3 -m venv ~/rlcap-venv
+  - test -d ~/rlcap-venv || python3.14 -m venv ~/rlcap-venv
   - grep -q rlcap-venv ~/.bashrc || echo 'PATH=~/rlcap-venv/bin:$PATH' >> ~/.bashrc
   - pip install --no-deps --force-reinstall ~/rlcap-wheel/*.whl
 head_setup_commands:
   # Where a search goes without --out: a folder on a shared disk, or s3://BUCKET/runs.
   - sed -i /RLCAP_RUNS/d ~/.bashrc
   - echo 'export RLCAP_RUNS=REPLACE-with-a-folder-that-all-machines-see' >> ~/.bashrc
-  - pip install ~/rlcap-wheel/*.whl ray==2.61.0 torch==2.14.1 torchvision==0.29.1
+  - pip install ~/rlcap-wheel/*.whl ray==2.61.0 torch==2.16.0 torchvision==0.29.2
   - pip list --format=freeze --exclude rlcap > ~/rlcap-versions.txt
 worker_setup_commands:
   - pip install ~/rlcap-wheel/*.whl --constraint ~/rlcap-versions.txt

@@ -45,7 +45,7 @@ class Peer:
         self._search = {"num_beams": 3, "length_penalty": 0.0, "early_stopping": True}
         self._search |= {"max_new_tokens": length, "do_sample": False}
 
-    def merged(self) -> "Peer":
+    def merged(self) -> Peer:
         """For inference, the adapters are folded into the base."""
         self.model = self.model.merge_and_unload().eval()
         return self
@@ -77,7 +77,9 @@ class Peer:
         import trl
 
         def rewards(completions: list, place: list[int], **_: Any) -> list[float]:
-            return list(map(reward, place, (each[0]["content"] for each in completions)))
+            return list(
+                map(reward, place, (each[0]["content"] for each in completions), strict=True)
+            )
 
         rows = [{"image": path, "prompt": self._chat(), "place": n} for n, path in enumerate(paths)]
         options = {"num_generations": samples, "max_completion_length": self._length}

@@ -53,7 +53,7 @@ class Captioner:
         self._lock = Lock()
 
     @classmethod
-    def load(cls, path: PathLike, device: str | torch.device | None = None) -> "Captioner":
+    def load(cls, path: PathLike, device: str | torch.device | None = None) -> Captioner:
         """Opens a model folder, or an untrained model such as `smolvlm`.
 
         It runs on `device`, which by default is a GPU if there is one.

@@ -56,7 +56,7 @@ def _check_grids(grids: np.ndarray, encoder: str) -> None:
         raise UserError(f"{encoder} has no grid of features. Choose another encoder.")
 
 
-def _encode_locally(paths: Sequence[Path], name: str) -> Generator[Encoded, None, None]:
+def _encode_locally(paths: Sequence[Path], name: str) -> Generator[Encoded]:
     # Imported here, since a dataset that is up to date needs no torch.
     from rlcap.models.encoder import load_encoder
     from rlcap.runtime.devices import default_device

@@ -106,9 +106,7 @@ def _fingerprint(saved: SavedModel, options: DecodingOptions) -> str:
     return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()
 
 
-def _save_all(
-    batches: Generator[list[_Finished], None, None], store: CaptionStore, new: int
-) -> int:
+def _save_all(batches: Generator[list[_Finished]], store: CaptionStore, new: int) -> int:
     """Shows progress, and returns how many photos could not be read."""
     started, logged, done, broken = time.monotonic(), -np.inf, 0, 0
     with progress_bar() as bar, closing(batches):
@@ -131,7 +129,7 @@ def _save_all(
 
 def _locally(
     captioner: Captioner, decoding: dict[str, Any], photos: Iterable[ListedPhoto]
-) -> Generator[list[_Finished], None, None]:
+) -> Generator[list[_Finished]]:
     digests: dict[ListedPhoto, str] = {}
 
     def load(photo: ListedPhoto) -> np.ndarray:
@@ -165,7 +163,7 @@ def _on_cluster(
     decoding: dict[str, Any],
     photos: Iterable[ListedPhoto],
     address: str,
-) -> Generator[list[_Finished], None, None]:
+) -> Generator[list[_Finished]]:
     """The nodes are sent the model and the photos' bytes, so they need neither on their disks."""
     from rlcap.distributed.photo_tasks import map_on_cluster
 

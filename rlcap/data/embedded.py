@@ -35,7 +35,7 @@ class Address(NamedTuple):
     position: int
 
     @classmethod
-    def parse(cls, path: str | os.PathLike[str]) -> "Address | None":
+    def parse(cls, path: str | os.PathLike[str]) -> Address | None:
         """None for the path of an ordinary file."""
         match = _ADDRESS.fullmatch(os.fspath(path))
         if not match or os.path.isfile(path):  # noqa: PTH113 (`is_file` raises on a long name)
@@ -52,7 +52,7 @@ class Address(NamedTuple):
             content = _read_tar_member(self) if is_tar else _read_parquet_cell(self)
         except MemoryError:  # Arrow's is an ArrowException too
             raise
-        except (tarfile.TarError, pa.ArrowException, LookupError):
+        except tarfile.TarError, pa.ArrowException, LookupError:
             content = None
         if not isinstance(content, bytes):
             raise OSError(errno.EIO, "The file that held it has changed or is damaged")

@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 from pi_heif import register_heif_opener
@@ -25,7 +25,6 @@ from rlcap.runtime.errors import UserError
 
 PhotoBytes = bytes | bytearray | memoryview
 PhotoLike = str | os.PathLike[str] | PhotoBytes | IO[bytes] | Image.Image | np.ndarray
-P = TypeVar("P", bound=PhotoLike)
 
 MAX_PIXELS = 150_000_000
 # Pillow knows more formats, but hands some of them to other programs.
@@ -107,7 +106,7 @@ def load_photo(photo: PhotoLike, size: int, square: bool = True, srgb: bool = Tr
         raise PhotoError(photo_label(photo), _reason(error)) from error
 
 
-def load_batches(
+def load_batches[P: PhotoLike](
     photos: Iterable[P], load: Callable[[P], np.ndarray], batch_size: int
 ) -> Iterator[list[tuple[P, np.ndarray | PhotoError]]]:
     """Batches in order. Threads decode the next ones while the caller works on this one."""

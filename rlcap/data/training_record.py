@@ -23,11 +23,11 @@ class TrainingRecord(NamedTuple):
     """False if the model or an ancestor was trained before there were records."""
 
     @classmethod
-    def empty(cls, complete: bool = True) -> "TrainingRecord":
+    def empty(cls, complete: bool = True) -> TrainingRecord:
         hashes = np.zeros(0, np.uint64)
         return cls(hashes, np.zeros((0, SIGNATURE_BYTES), np.uint8), hashes, complete)
 
-    def with_training_on(self, dataset: Dataset) -> "TrainingRecord":
+    def with_training_on(self, dataset: Dataset) -> TrainingRecord:
         rows = np.concatenate([dataset.rows("train"), dataset.uncaptioned_rows])
         return TrainingRecord(
             np.union1d(self.files, file_hashes(dataset, rows)),
@@ -64,7 +64,7 @@ class TrainingRecord(NamedTuple):
         return safetensors.numpy.save(self._asdict() | {"complete": np.array([self.complete])})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "TrainingRecord":
+    def from_bytes(cls, content: bytes) -> TrainingRecord:
         arrays = safetensors.numpy.load(content)
         complete = bool(arrays["complete"][0])
         return cls(arrays["files"], arrays["signatures"], arrays["captions"], complete)

@@ -41,7 +41,7 @@ class Vocabulary:
         first = len(SPECIAL_WORDS)
         return {word: index for index, word in enumerate(self.words[first:], first)}
 
-    def extended(self, words: Sequence[str]) -> "Vocabulary":
+    def extended(self, words: Sequence[str]) -> Vocabulary:
         """With the new ones among `words` appended. The existing words keep their ids."""
         return Vocabulary([*self.words, *(w for w in words if w not in self.ids)], self.unit)
 

@@ -17,12 +17,10 @@ from rlcap.runtime.console import say
 _load_encoder = cache(load_encoder)  # once in each worker
 
 
-def encode_on_cluster(
-    paths: Sequence[Path], name: str, address: str
-) -> Generator[Encoded, None, None]:
+def encode_on_cluster(paths: Sequence[Path], name: str, address: str) -> Generator[Encoded]:
     """Yields the batches in order."""
 
-    def batches(device_type: str) -> Generator[list[bytes], None, None]:
+    def batches(device_type: str) -> Generator[list[bytes]]:
         for start in range(0, len(paths), size := BATCH_SIZE[device_type]):
             yield [read_photo_bytes(path) for path in paths[start : start + size]]
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import torch
@@ -15,18 +15,15 @@ from rlcap.runtime.console import say
 from rlcap.runtime.devices import configure_process
 from rlcap.runtime.errors import UserError
 
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
-
 _CPUS = 4  # of a task, which decodes its photos too
 _MAX_IN_FLIGHT = 64  # batches
 
 
-def map_on_cluster(
+def map_on_cluster[Batch, Result](
     function: Callable[[Batch, torch.device], Result],
     batches: Callable[[str], Iterable[Batch]],
     address: str,
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yields the results in order. Ray repeats a task whose node is lost.
 
     `function` is sent to each node once, with the arguments that are bound to it. `batches` is told
@@ -53,6 +50,8 @@ def map_on_cluster(
         yield from map(ray.get, pending)
 
 
-def _run(function: Callable[[Any, torch.device], Result], batch: Any, threads: int) -> Result:
+def _run[Result](
+    function: Callable[[Any, torch.device], Result], batch: Any, threads: int
+) -> Result:
     configure_process(threads)
     return function(batch, actor_device())

@@ -56,7 +56,7 @@ class ResourcePlan(NamedTuple):
         cpus = sum(each.cpus for each in self.bundles())
         return self.learners == 1 and not self.learner.gpus and cpus <= self.discriminator.threads
 
-    def concurrent(self) -> "ResourcePlan":
+    def concurrent(self) -> ResourcePlan:
         """The thread counts when all actors work at once. D shares the rollout actors' cores."""
         all_threads = self.discriminator.threads
         others = max(1, all_threads // 2)
@@ -122,7 +122,7 @@ def plan_resources(
     cpu_parts = cpus / 2 / learners, cpus / 2 / learners, cpus / 4 / actors, cpus / 4
     threads = (max(1, all_threads // count) for count in (learners, learners, actors, 1))
     first, remote, rollouts, discriminator = map(
-        Bundle, map(_round_down, cpu_parts), map(_round_down, gpu_parts), threads
+        Bundle, map(_round_down, cpu_parts), map(_round_down, gpu_parts), threads, strict=True
     )
     plan = ResourcePlan(first, remote, rollouts, discriminator, learners, actors)
     _check_fit(plan, nodes, gpus > 0)

@@ -38,5 +38,6 @@ class WeightSubscriber:
             weights: PackedWeights = ray.get(published)
             flat = torch.tensor(weights.content, device=self._parameters[0].device)
             parts = flat.view(weights.dtype).split([each.numel() for each in self._parameters])
-            copy_weights(self._parameters, map(Tensor.view_as, parts, self._parameters))
+            shaped = map(Tensor.view_as, parts, self._parameters, strict=True)
+            copy_weights(self._parameters, shaped)
             self._loaded, self.version = published, weights.version

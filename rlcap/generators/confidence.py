@@ -42,7 +42,7 @@ class ConfidenceFit(NamedTuple):
         return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "ConfidenceFit":
+    def from_bytes(cls, content: bytes) -> ConfidenceFit:
         arrays = safetensors.numpy.load(content)
         own = [arrays.pop(name) for name in ("center", "scale", "weights")]
         familiarity = Familiarity(*(arrays[n] for n in Familiarity._fields)) if arrays else None

@@ -167,7 +167,7 @@ class Decoder:
             order = self._judge.consensus_order(batch.vectors, captions, scores, batch.samples)
             captions, scores = captions.take_along_dim(order[..., None], 1), scores.gather(1, order)
         pairs = zip(captions.tolist(), scores.tolist(), strict=True)
-        found = (list(map(_Candidate, *pair)) for pair in pairs)
+        found = (list(map(_Candidate, *pair, strict=True)) for pair in pairs)
         return [[each for each in own if each.score > -np.inf] or own[:1] for own in found]
 
     def _keep_to_rules(
@@ -220,7 +220,7 @@ class Decoder:
     def _signals(self, batch: _Batch, found: list[dict[str, _Candidate]]) -> np.ndarray:
         """[B, K, 3], and NaN where an image has fewer than K captions."""
         sizes, device = np.array([len(own) for own in found]), batch.numbers.device
-        shape, blank = (len(found), max(1, sizes.max())), _Candidate([END], 0)
+        shape, blank = (len(found), max(1, int(sizes.max()))), _Candidate([END], 0)
         rows = [e for own in found for e in [*own.values(), *[blank] * (shape[1] - len(own))]]
         captions = pad_captions([row.tokens for row in rows], self._writer.length)
         captions = captions.unflatten(0, shape).to(device)

@@ -59,7 +59,7 @@ class DecodingOptions:
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise UserError(f"A decoding option is out of range: {', and '.join(broken)}.")
 
-    def updated(self, **options: Any) -> "DecodingOptions":
+    def updated(self, **options: Any) -> DecodingOptions:
         """With the options that are not None. An option such as `top_k` also selects its method.
 
         Banned phrases are added to those that are banned already.

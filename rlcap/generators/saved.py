@@ -96,7 +96,7 @@ class SavedModel:
         )
 
     @classmethod
-    def open(cls, name: PathLike) -> "SavedModel":
+    def open(cls, name: PathLike) -> SavedModel:
         """A model folder, or else an untrained vision-language model by its name or folder."""
         folder = Folder.at(name)
         if folder.is_local and not (folder.has(MODEL.manifest) or folder.has("model")):
@@ -106,13 +106,13 @@ class SavedModel:
         return cls.load(folder)
 
     @classmethod
-    def _untrained(cls, base: BaseModelId) -> "SavedModel":
+    def _untrained(cls, base: BaseModelId) -> SavedModel:
         generator = SavedNetwork(b"", vlm_architecture(base, None, 1, _UNTRAINED_MAX_LENGTH))
         no_words = Vocabulary(SPECIAL_WORDS, "word")
         return cls(generator, None, no_words, str(base), DecodingOptions(), {})
 
     @classmethod
-    def load(cls, folder: Folder) -> "SavedModel":
+    def load(cls, folder: Folder) -> SavedModel:
         if not folder.has(MODEL.manifest) and (folder / "model").has(MODEL.manifest):
             raise UserError(f"{folder} is a run. Its model is {folder / 'model'}.")
 

@@ -72,7 +72,7 @@ def _columns(value: Any, name: str) -> tuple[list[Any], list[Any], list[str]]:
         try:
             image_id = entry["image_id"] if "image_id" in entry else entry["image"]
             caption = entry["caption"]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise UserError(
                 f"Entry {number} of {name} is {reprlib.repr(entry)}. "
                 f'Each needs an "image_id" or "image", and a "caption", like {_EXAMPLE_ENTRY}.'

@@ -84,7 +84,7 @@ class CiderReward:
         self.index = NgramIndex(self.references, image_offsets.astype(np.int64))
         self.cider = Cider(self.index, idf_images=idf_images)
 
-    def for_references(self, references: Sequence[np.ndarray]) -> tuple["CiderReward", int]:
+    def for_references(self, references: Sequence[np.ndarray]) -> tuple[CiderReward, int]:
         """A reward for further images, and the number that it gives the first of them.
 
         Each has references [K, T] that are padded like captions. They do not count in the idf,

@@ -20,7 +20,7 @@ class Encoded(NamedTuple):
     """The vectors and grids of the photos that have no error, or None if there are none."""
 
 
-def encode_batch(encoder: "Encoder", loaded: Sequence[np.ndarray | PhotoError]) -> Encoded:
+def encode_batch(encoder: Encoder, loaded: Sequence[np.ndarray | PhotoError]) -> Encoded:
     import torch
 
     errors = [each if isinstance(each, PhotoError) else None for each in loaded]

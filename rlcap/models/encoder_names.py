@@ -37,7 +37,7 @@ class BaseModelId(NamedTuple):
     checksum: str = ""
 
     @classmethod
-    def parse(cls, encoder: str) -> "BaseModelId":
+    def parse(cls, encoder: str) -> BaseModelId:
         name = encoder.removeprefix(_prefix(encoder))
         pinned = _PINNED.fullmatch(name)
         return cls(*pinned.groups()) if pinned else cls(name)
@@ -109,5 +109,5 @@ def _model_type(folder: Path) -> str | None:
     """A config of transformers has one, and one of timm has none."""
     try:
         return str(json.loads((folder / "config.json").read_bytes())["model_type"])
-    except (KeyError, OSError, TypeError, ValueError):
+    except KeyError, OSError, TypeError, ValueError:
         return None

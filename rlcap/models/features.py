@@ -18,7 +18,7 @@ class Features(NamedTuple):
     vectors: Tensor  # [B, F]
     grids: Tensor  # [B, N, C]
 
-    def take(self, images: Tensor) -> "Features":
+    def take(self, images: Tensor) -> Features:
         images = images.to(self.vectors.device, non_blocking=True)
         return Features(*(part.index_select(0, images) for part in self))
 

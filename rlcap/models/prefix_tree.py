@@ -1,5 +1,6 @@
 """Sequences as a trie, so that work on a shared prefix is done once."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,4 +44,5 @@ def prefix_tree(sequences: Tensor, mask: Tensor) -> PrefixTree:
     positions, ranks = np.append(positions, 0 * padding), np.append(ranks, padding)
     arrays = order[ranks], positions, node_ids[positions - 1, ranks], node_ids[:, order.argsort()].T
     rows, depths, parents, nodes = map(torch.from_numpy, arrays)
-    return PrefixTree(rows, depths, parents, nodes, list(map(slice, [0, *level_ends], level_ends)))
+    levels = [slice(*ends) for ends in pairwise([0, *level_ends])]
+    return PrefixTree(rows, depths, parents, nodes, levels)

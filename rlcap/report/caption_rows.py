@@ -15,7 +15,7 @@ class Row(NamedTuple):
     caption: str
     confidence: float
 
-    def rounded(self) -> "Row":
+    def rounded(self) -> Row:
         return self._replace(confidence=round(self.confidence, _CONFIDENCE_DIGITS))
 
 

@@ -91,7 +91,7 @@ def _validation_photos(search: Folder) -> list[str]:
     try:
         dataset = Dataset(str(load_config(below(search.address, BEST_CONFIG)).data.path))
         return dataset.column("path", dataset.rows("val")[:_MAX_KEPT_THUMBNAILS])
-    except (UserError, OSError):  # the dataset has moved, so keep what is stored
+    except UserError, OSError:  # the dataset has moved, so keep what is stored
         return list(search.read_json(THUMBNAILS)) if search.has(THUMBNAILS) else []
 
 

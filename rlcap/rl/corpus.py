@@ -18,7 +18,7 @@ class HumanCaptions(NamedTuple):
     captions: Tensor  # [B, K, T]
     mask: Tensor  # [B, K] False on the repeats that pad an image with fewer than K captions
 
-    def without_unknown_words(self) -> "HumanCaptions":
+    def without_unknown_words(self) -> HumanCaptions:
         """Masks the captions that have the unknown token."""
         return self._replace(mask=self.mask & (self.captions != UNKNOWN).all(dim=2))
 
@@ -54,7 +54,7 @@ class Corpus:
     @classmethod
     def from_text(
         cls, images: Sequence[Sequence[str]], tokenizer: Tokenizer, max_length: int
-    ) -> "Corpus":
+    ) -> Corpus:
         """`images[i]` holds the captions of image i."""
         captions = tokenizer.encode(list(chain.from_iterable(images)))
         return cls.from_ids(captions, offsets_of(lengths_of(images)), len(tokenizer), max_length)
@@ -66,7 +66,7 @@ class Corpus:
         image_offsets: np.ndarray,
         size: int,
         max_length: int,
-    ) -> "Corpus":
+    ) -> Corpus:
         tokens = np.fromiter(chain.from_iterable(captions), np.int64)
         return cls(tokens, offsets_of(lengths_of(captions)), image_offsets, size, max_length)
 

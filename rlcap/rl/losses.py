@@ -28,7 +28,7 @@ class TrainBatch(NamedTuple):
     old_log_probs: Tensor
     advantages: Tensor
 
-    def trimmed(self) -> "TrainBatch":
+    def trimmed(self) -> TrainBatch:
         """With T cut to the longest caption, rounded up so that few sizes occur."""
         length = round_size(int(token_mask(self.captions).sum(dim=2).max()))
         return TrainBatch(*(each[:, :, :length] for each in self))

@@ -22,9 +22,7 @@ class RolloutSampler:
         self._processor = None if temperature == 1 else lambda logits, _: logits.div_(temperature)
         self._sample = CudaGraphed(self._prefill_and_generate, generator.graphs_decoding)
 
-    def roll_out(
-        self, features: Features, reward: Reward, keys: Tensor, samples: int
-    ) -> "Rollouts":
+    def roll_out(self, features: Features, reward: Reward, keys: Tensor, samples: int) -> Rollouts:
         """`samples` captions for each image, seeded by `keys` [B]. Valid until the next call."""
         prefilled, episodes, keys, log_probs = self._sample(
             *features, keys[:, None].expand(-1, samples)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +12,6 @@ from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.memory import keep_freed_memory
 from rlcap.runtime.torch_internals import copy_all, cpu_has_bfloat16
-
-Model = TypeVar("Model", bound=torch.nn.Module)
 
 _DYNAMIC_SHAPE_DEVICES = {"cpu"}
 
@@ -74,7 +72,7 @@ def rows_at_once(device: torch.device) -> int:
     return 2048 if device.type == "cpu" else 32_768
 
 
-def freeze(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
+def freeze[Model: torch.nn.Module](model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     """Prepares a model for inference, in place. Its buffers stay in float32."""
     for parameter in model.to(device).eval().requires_grad_(False).parameters():
         parameter.data = parameter.data.to(dtype)

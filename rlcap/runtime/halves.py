@@ -6,19 +6,15 @@ each other. torch releases the GIL inside each operation.
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
-
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
 
 
 def batches_at_once(device: torch.device) -> int:
     return 2 if device.type == "cpu" and torch.get_num_threads() > 1 else 1
 
 
-def map_in_pairs(
+def map_in_pairs[Batch, Result](
     function: Callable[[Batch], Result], batches: Sequence[Batch], at_once: int
 ) -> Iterator[Result]:
     """As `map`, with `at_once` batches at a time. Nothing runs while the caller has control.
@@ -30,7 +26,9 @@ def map_in_pairs(
         yield from _both(function, *group) if len(group) > 1 else [function(group[0])]
 
 
-def _both(function: Callable[[Batch], Result], first: Batch, second: Batch) -> list[Result]:
+def _both[Batch, Result](
+    function: Callable[[Batch], Result], first: Batch, second: Batch
+) -> list[Result]:
     def run(batch: Batch, threads: int) -> Result:
         torch.get_num_threads()  # a thread's first call would undo the next line
         torch.set_num_threads(threads)  # with OpenMP, only for this thread

@@ -19,7 +19,7 @@ def interruptible() -> Iterator[None]:
     """
     hook_before = sys.unraisablehook
 
-    def resend_interrupt(discarded: "sys.UnraisableHookArgs") -> None:
+    def resend_interrupt(discarded: sys.UnraisableHookArgs) -> None:
         if discarded.exc_type is KeyboardInterrupt:
             threading.Timer(_RESEND_SECONDS, os.kill, (os.getpid(), signal.SIGTERM)).start()
         else:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Awaitable
 from importlib.resources import files
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -20,8 +20,6 @@ from rlcap.serving.captioning import CaptionService
 from rlcap.serving.limits import Limits
 from rlcap.serving.middleware import draining, guarded, refusal
 from rlcap.serving.uploads import Uploads
-
-T = TypeVar("T")
 
 _MEDIA_TYPES = {
     ".html": "text/html",
@@ -107,7 +105,7 @@ def _open_routes() -> APIRouter:
     return routes
 
 
-async def _while_connected(request: Request, work: Awaitable[T]) -> T:
+async def _while_connected[T](request: Request, work: Awaitable[T]) -> T:
     """Cancels the work if the client leaves. After the body, that is the only message to come."""
     result, left = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:

@@ -6,12 +6,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import islice
-from typing import Generic, TypeVar
 
 from rlcap.runtime.console import say
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _WAIT_SHARE = 0.1  # of the last batch's time
 _MAX_WAIT_SECONDS = 0.25
@@ -21,7 +17,7 @@ class BatchError(Exception):
     """Processing failed for this item, also in a batch of its own. The cause is on stderr."""
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """`process` maps a batch of items to their results, in order."""
 
     def __init__(self, process: Callable[[list[Item]], Sequence[Result]], batch_size: int) -> None:

@@ -28,7 +28,7 @@ _RELEASE_SECONDS = 20
 class CaptionService:
     """Threads decode the photos. The model runs in whichever thread calls `batcher.run`."""
 
-    def __init__(self, captioner: "Captioner", **decoding: Any) -> None:
+    def __init__(self, captioner: Captioner, **decoding: Any) -> None:
         self._captioner, self._decoding = captioner, decoding
         self._loaders = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "load")
         self.batcher = Batcher(self._describe, _BATCH_SIZE)
@@ -71,7 +71,7 @@ class CaptionService:
         except UserError:
             return "the server ran out of memory while decoding it. Scale it down"
 
-    def _describe(self, photos: list[np.ndarray]) -> list["Captioned"]:
+    def _describe(self, photos: list[np.ndarray]) -> list[Captioned]:
         described = self._captioner.describe_loaded(photos, **self._decoding)
         # Batches of many sizes leave holes in the heap, which would add up over a long time.
         if time.monotonic() - self._released > _RELEASE_SECONDS:

@@ -34,7 +34,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     """Takes the port. Clients that connect before the server runs wait for it."""
     try:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise UserError(f"--host {host!r} is not an address or a known name. Check it.") from None
     if token is None and not is_loopback(str(address[0])):
         raise UserError(

@@ -83,7 +83,7 @@ class Uploads:
                     413, f"The request is over the limit of {most} files. Send fewer photos."
                 ) from None
 
-    async def _body(self, request: Request) -> AsyncGenerator[bytes, None]:
+    async def _body(self, request: Request) -> AsyncGenerator[bytes]:
         """The body's chunks. They are counted, since a chunked body declares no length."""
         limits, now = self._limits, asyncio.get_running_loop().time
         deadline, size = now() + limits.stall_seconds, 0

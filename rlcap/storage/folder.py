@@ -49,7 +49,7 @@ class Folder:
     """The leases that the process which sent this object held on the folder."""
 
     @classmethod
-    def at(cls, address: PathLike) -> "Folder":
+    def at(cls, address: PathLike) -> Folder:
         """A path, or a URL that pyarrow knows, such as s3://bucket/name."""
         if "://" not in (url := str(address)):
             path = str(Path(address).expanduser().resolve())
@@ -70,7 +70,7 @@ class Folder:
     def __str__(self) -> str:
         return self.address
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         address = below(self.address, name)
         return Folder(self.filesystem, f"{self.path}/{name}", address, self.inherited_leases)
 
@@ -86,7 +86,7 @@ class Folder:
     def _is_gcs(self) -> bool:
         return self.filesystem.type_name == "gcs"
 
-    def workspace(self) -> "Folder":
+    def workspace(self) -> Folder:
         """This folder if it is local, and otherwise a folder for it in this node's cache."""
         if self.is_local:
             return self

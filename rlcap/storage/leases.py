@@ -19,7 +19,7 @@ _RENEWAL_SECONDS = 2
 _LIFE_SECONDS = 20
 _MIN_REWRITE_SECONDS = 1  # GCS refuses more frequent writes to one name
 
-_held: dict[str, "Lease"] = {}
+_held: dict[str, Lease] = {}
 """This process's leases, by the path of their file."""
 
 

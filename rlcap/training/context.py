@@ -37,7 +37,7 @@ class RunContext:
         dataset.rows("train")  # refuses a dataset that is only for evaluation
         return dataset
 
-    def with_config(self, config: Config) -> "RunContext":
+    def with_config(self, config: Config) -> RunContext:
         """A context for other settings, on the same version of the dataset."""
         return RunContext(config, self._fingerprint or self.dataset.fingerprint)
 

@@ -111,7 +111,7 @@ def _imports(source: bytes, spec: ModuleSpec) -> Iterator[str]:
     """Every name that the source may import, also inside functions. Some are not modules."""
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # then importing it fails, and it imports nothing
+    except SyntaxError, ValueError:  # then importing it fails, and it imports nothing
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

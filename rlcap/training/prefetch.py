@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
-from typing import TypeVar
 
 import numpy as np
 
 from rlcap.training.batches import Batches
 
 Arrays = dict[str, np.ndarray]
-Future = TypeVar("Future")
 
 
 def steps_per_request(max_lag: int) -> int:
     return max(1, (max_lag + 1) // 2)
 
 
-def prefetch(
+def prefetch[Future](
     batches: Batches,
     steps: range,
     max_lag: int,

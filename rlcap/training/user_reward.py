@@ -44,7 +44,9 @@ def find_function(name: str) -> Callable[[list[str], list[PhotoInfo]], Sequence[
 
 
 def photo_infos(dataset: Dataset, rows: np.ndarray) -> list[PhotoInfo]:
-    return list(map(PhotoInfo, *(dataset.column(key, rows) for key in PhotoInfo._fields)))
+    return list(
+        map(PhotoInfo, *(dataset.column(key, rows) for key in PhotoInfo._fields), strict=True)
+    )
 
 
 def call_function(name: str, texts: list[str], photos: list[PhotoInfo]) -> Tensor:
@@ -52,7 +54,7 @@ def call_function(name: str, texts: list[str], photos: list[PhotoInfo]) -> Tenso
     returned = find_function(name)(texts, photos)
     try:
         rewards = torch.as_tensor(returned, dtype=torch.float32)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         rewards = torch.empty(0)
     if rewards.shape != (len(texts),) or not rewards.isfinite().all():
         raise UserError(

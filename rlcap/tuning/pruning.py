@@ -23,7 +23,7 @@ class Curve(NamedTuple):
     """The best score of an epoch that can be chosen."""
 
     @classmethod
-    def of(cls, history: Sequence[Mapping[str, Any]], metric: str) -> "Curve":
+    def of(cls, history: Sequence[Mapping[str, Any]], metric: str) -> Curve:
         name = f"val/{metric}"
         validated = [record for record in history if name in record]
         before = [record[name] for record in validated if record["stage"] != Stage.ADVERSARIAL]

@@ -156,7 +156,7 @@ def test_the_list_of_photos_and_their_captions_are_not_kept_in_memory():
         assert len(Path(f"{folders}.csv").read_text().split()) == 500 * folders
         return size
 
-    assert peak(12) < 1.5 * peak(4)
+    assert peak(40) < 3 * peak(4)  # the interpreter's free lists add up to about 100 kB
     assert next(list_photos(["photos", "missing.tar"])) == Path("photos/0.jpg")
 
 

@@ -73,7 +73,7 @@ def holds_captions(file: Path, columns: Columns) -> bool | None:
         if suffix in _JSON_SUFFIXES:
             return _json_holds_captions(file, columns)
         head = _excerpt(file, 0, HEAD_BYTES)
-    except (UserError, OSError):
+    except UserError, OSError:
         return None
     return is_flickr(head) or is_caption_table(head, file, columns)
 
@@ -83,7 +83,7 @@ def _json_holds_captions(file: Path, columns: Columns) -> bool:
     try:
         if size <= _MAX_PARSED_BYTES or is_json_lines(text, file):
             return is_caption_json(text, file, columns)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     text = text[:HEAD_BYTES] + _excerpt(file, max(0, size - HEAD_BYTES), HEAD_BYTES)
     return bool(_PHOTO_FIELD.search(text) and _CAPTION_FIELD.search(text))

@@ -23,7 +23,7 @@ class KeyValues(NamedTuple):
     keys: Tensor  # [batch, KV heads, positions, D]
     values: Tensor
 
-    def select(self, rows: Tensor) -> "KeyValues":
+    def select(self, rows: Tensor) -> KeyValues:
         return KeyValues(self.keys.index_select(0, rows), self.values.index_select(0, rows))
 
 

@@ -77,7 +77,7 @@ class VLMGenerator(Generator):
         self.register_buffer("_banned", banned, persistent=False)
         super().train(False)
 
-    def train(self, mode: bool = True) -> "VLMGenerator":
+    def train(self, mode: bool = True) -> VLMGenerator:
         """There is no dropout, so sampling and training see the same policy."""
         return self
 

@@ -15,7 +15,7 @@ def licence_fields(base: BaseModelId) -> dict[str, str]:
     card = _fetch(base, "README.md")
     try:
         metadata = (card and metadata_load(card)) or {}
-    except (ValueError, yaml.YAMLError):
+    except ValueError, yaml.YAMLError:
         return {}
     return {name: metadata[name] for name in _FIELDS if metadata.get(name)}
 
@@ -30,5 +30,5 @@ def _fetch(base: BaseModelId, name: str) -> Path | None:
         return file if (file := Path(base.name, name)).is_file() else None
     try:
         return Path(hf_hub_download(base.name, name, revision=base.revision))
-    except (errors.EntryNotFoundError, OSError):  # there is none, or no connection
+    except errors.EntryNotFoundError, OSError:  # there is none, or no connection
         return None
