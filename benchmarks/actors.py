@@ -15,7 +15,7 @@ from rlcap.training.optimizers import optimizer_settings
 from rlcap.training.prefetch import prefetch
 from rlcap.training.rollout_worker import RolloutWorker
 
-_ROUNDS = 3  # the first is each side's warm-up
+_ROUNDS = 2  # that are timed. One more before them is each side's warm-up.
 
 
 def ray(bench: Bench, size: Size) -> dict[str, float]:
@@ -27,13 +27,14 @@ def ray(bench: Bench, size: Size) -> dict[str, float]:
         "min_count": 1 if size.words else 5,
         "schedule.generator_pretrain_epochs": 2 if size.whole else 1,
         "schedule.discriminator_pretrain_epochs": 0,
-        "schedule.adversarial_epochs": _ROUNDS if size.whole else 2,
+        "schedule.adversarial_epochs": (_ROUNDS if size.whole else 1) + 2,
         "schedule.generator_epochs": 1 if size.whole else 0.4,
         "schedule.discriminator_epochs": 0.25 if size.whole else 0.1,
     }
     with TemporaryDirectory() as run:
         lines = rlcap("train", "--out", run, *(f"{key}={v}" for key, v in settings.items()))
-        ends = ends_of("adversarial", lines)
+        # The last round is reported only after the run's models have been scored and saved.
+        ends = ends_of("adversarial", lines)[:-1]
         one_round = _in_one_process(settings | {"start_from": str(Path(run, "pretrained"))}, bench)
     own, alone = ends[-1] - ends[0], sum([seconds(one_round, n) for n in range(len(ends))][1:])
     return {"ratio": alone / own, "seconds": own, "baseline_seconds": alone}

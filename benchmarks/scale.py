@@ -17,7 +17,7 @@ _SHORT_EPOCHS = (
     "schedule.epoch_images=1280",
     "schedule.generator_pretrain_epochs=3",
     "schedule.discriminator_pretrain_epochs=0",
-    "schedule.adversarial_epochs=2",
+    "schedule.adversarial_epochs=3",  # the last one's time includes saving the models
     "validation.images=100",
     "min_count=1",
 )
