@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import tempfile
-import time
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +24,6 @@ from rlcap.distributed.ray_internals import without_monitoring
 from rlcap.distributed.resources import cluster_nodes, first_card_reserved, plan_resources
 from rlcap.distributed.startup import local_settings, ray_session
 from rlcap.models.encoder_names import BaseModelId
-from rlcap.report.dashboard import tensorboard
 from rlcap.runtime.devices import say_cpu_is_used
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of, trial_folder
@@ -127,10 +125,11 @@ def test_a_bare_search_on_a_head_survives_lost_nodes_and_ends_as_a_local_one(
     weights = "model/adapter_model.safetensors"
     assert out.read(weights) == local.read(weights)
 
-    board, end = tensorboard(out.address), time.monotonic() + 60
-    while len(json.load(urllib.request.urlopen(f"{board}data/runs"))) < 2:
-        assert time.monotonic() < end
-        time.sleep(0.5)
+    # In a process of its own, because TensorBoard's threads cannot be stopped.
+    with Running("dashboard", out.address, "--port", 0) as dashboard:
+        board = dashboard.until(lambda: re.search(r"http://127\S+/", dashboard.output()))[0]
+        runs = f"{board}data/runs"
+        dashboard.until(lambda: len(json.load(urllib.request.urlopen(runs))) >= 2, 60, pause=0.5)
 
 
 @pytest.mark.slow(20)

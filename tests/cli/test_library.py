@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -143,20 +142,28 @@ def test_a_second_call_is_refused_until_the_first_has_ended_or_been_killed():
     assert sorted(path.name for path in Path().iterdir()) == [".x.csv.rlcap", "photos", "x.csv"]
 
 
+PEAK_MEMORY = """
+import sys, tracemalloc
+from pathlib import Path
+from rlcap.data.caption_store import open_store
+
+paths = (Path(f"{folder}/{n}.jpg") for folder in range(int(sys.argv[1])) for n in range(500))
+with open_store(Path(f"{sys.argv[1]}.csv"), "") as store:
+    tracemalloc.start()
+    store.list_photos(paths)
+    store.add((photo, "", [("A caption.", 0.5)]) for photo in store.pending())
+    store.write_file(f"{path}\\n" for path, _ in store.outcomes())
+    print(tracemalloc.get_traced_memory()[1])
+"""
+
+
 def test_the_list_of_photos_and_their_captions_are_not_kept_in_memory():
     def peak(folders):
-        paths = (Path(f"{folder}/{n}.jpg") for folder in range(folders) for n in range(500))
-        with open_store(Path(f"{folders}.csv"), "") as store:
-            tracemalloc.start()
-            store.list_photos(paths)
-            store.add((photo, "", [("A caption.", 0.5)]) for photo in store.pending())
-            store.write_file(f"{path}\n" for path, _ in store.outcomes())
-            _, size = tracemalloc.get_traced_memory()
-            tracemalloc.stop()
+        done = python("-c", PEAK_MEMORY, folders)  # tracemalloc counts every thread of a process
         assert len(Path(f"{folders}.csv").read_text().split()) == 500 * folders
-        return size
+        return int(done.stdout)
 
-    assert peak(40) < 3 * peak(4)  # the interpreter's free lists add up to about 100 kB
+    assert peak(40) < 1.5 * peak(4)
     assert next(list_photos(["photos", "missing.tar"])) == Path("photos/0.jpg")
 
 
