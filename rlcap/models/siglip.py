@@ -20,6 +20,7 @@ from rlcap.models.towers import fuse_layers
 from rlcap.models.vlm.files import base_folder
 from rlcap.models.vlm.loading import explained, from_folder
 from rlcap.runtime.devices import compute_dtype
+from rlcap.runtime.halves import map_in_pairs
 
 _TEXTS_AT_ONCE = {"cpu": 16, "cuda": 1024}
 _ADVICE = "Name a SigLIP model of fixed resolution, such as google/siglip2-base-patch16-224."
@@ -61,7 +62,6 @@ class SiglipTextEncoder:
         self._tokenizer.enable_truncation(length)
         self._tokenizer.enable_padding(length=length, pad_id=self._tokenizer.token_to_id(pad))
 
-    @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """[R, D]. A text that is too long for the model is split, and its parts are averaged."""
         lowered = [unicodedata.normalize("NFC", text).lower() for text in texts]  # as in training
@@ -74,12 +74,16 @@ class SiglipTextEncoder:
         ids = torch.tensor([part.ids for _, part in parts], device=self._device)
         sizes = torch.tensor([sum(part.attention_mask) for _, part in parts], device=self._device)
         batches = ids.split(_TEXTS_AT_ONCE[self._device.type])
-        embeddings = F.normalize(
-            torch.cat([self._network(x).pooler_output.float() for x in batches])
-        )
+        # In pairs even on one thread: a learner that waits for these rewards leaves its core free.
+        at_once = 2 if self._device.type == "cpu" else 1
+        embeddings = F.normalize(torch.cat([*map_in_pairs(self._embed, batches, at_once)]))
         weights = sizes / rows.bincount(sizes)[rows]
         sums = embeddings.new_zeros(len(texts), embeddings.shape[1])
         return sums.index_add_(0, rows, embeddings * weights[:, None].float())
+
+    @torch.no_grad()
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self._network(ids).pooler_output.float()
 
 
 def _load(base: BaseModelId) -> Any:

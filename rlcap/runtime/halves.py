@@ -37,7 +37,7 @@ def _both[Batch, Result](
     threads = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(run, second, threads // 2)
+            other = pool.submit(run, second, max(1, threads // 2))
             return [run(first, threads - threads // 2), other.result()]
     finally:
         torch.set_num_threads(threads)

@@ -45,6 +45,13 @@ def test_the_real_model_gives_transformers_own_match():
     assert ours[0] > ours[1] + 0.05
 
 
+def test_many_texts_at_once_give_what_each_gives_alone(text_encoder):
+    texts = ["a" + " red" * (n % 7) + " blue" * (n // 7) for n in range(40)]
+    together = text_encoder(texts)
+    assert not together.requires_grad
+    torch.testing.assert_close(together, torch.cat([text_encoder([text]) for text in texts]))
+
+
 def test_a_text_that_is_too_long_is_judged_whole(text_encoder):
     first, second = "a" + " red" * 14, " blue" * 4  # the first fills the model, with its end token
     whole, *parts = text_encoder([first + second, first, second])
