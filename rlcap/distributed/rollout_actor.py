@@ -13,6 +13,7 @@ from rlcap.distributed.resources import actor_device
 from rlcap.distributed.weights import WeightSubscriber
 from rlcap.generators.saved import SavedModel
 from rlcap.runtime.devices import configure_process
+from rlcap.runtime.memory import release_freed_memory
 from rlcap.training.rollout_worker import RolloutWorker
 
 
@@ -42,7 +43,9 @@ class RolloutActor(EnvRunner, Checkpointable):
         return self._worker_for(state).negatives(images, keys)
 
     def caption(self, state: RequestState, images: np.ndarray) -> list[str]:
-        return self._worker_for(state).caption(images)
+        captions = self._worker_for(state).caption(images)
+        release_freed_memory()  # an epoch ends here, and the next one needs blocks of other sizes
+        return captions
 
     def caption_as_shipped(
         self, state: RequestState, model: SavedModel, images: np.ndarray

@@ -17,6 +17,7 @@ from rlcap.models.tokens import token_mask
 from rlcap.rl.estimators import advantages, kl_advantages
 from rlcap.rl.rollouts import Rollouts, RolloutSampler
 from rlcap.runtime.devices import compute_dtype, copy_weights, freeze
+from rlcap.runtime.memory import release_freed_memory
 from rlcap.runtime.rng import fold_in, make_key
 from rlcap.training.context import RunContext
 from rlcap.training.prefetch import Arrays
@@ -65,6 +66,8 @@ class RolloutWorker:
             kl = log_ratios.sum(dim=(1, 2)) / token_mask(rollouts.captions).sum(dim=(1, 2))
             tensors = rollouts.captions, rollouts.log_probs, credit, rewards, kl
             parts.append([each.cpu().numpy() for each in tensors])
+        if self._context.networks.pretrained:
+            release_freed_memory()  # its large blocks of ever new sizes would fragment the heap
         names = "captions", "log_probs", "advantages", "rewards", "kl"
         return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
