@@ -18,7 +18,6 @@ from rlcap.distributed.validation import Validator
 from rlcap.distributed.worker_group import WorkerGroup
 from rlcap.generators.saved import SavedModel
 from rlcap.models.weights import as_safetensors
-from rlcap.runtime.memory import release_freed_memory
 from rlcap.training.checkpoint_manager import CheckpointManager
 from rlcap.training.context import RunContext
 from rlcap.training.generator_trainer import GeneratorTrainer
@@ -79,7 +78,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
 
     def _train_and_validate(self, stage: Stage, epoch: int) -> None:
         super().step()
-        release_freed_memory()  # the rollout actors validate next, and need it more
+        self.trainer.generator.release_memory()  # the rollout actors validate next
         record: dict[str, Any] = {"stage": str(stage), "epoch": epoch + 1, **self.step_log.take()}
         started, generator, discriminator = time.monotonic(), None, None
         if self.context.schedule.has_discriminator(stage):

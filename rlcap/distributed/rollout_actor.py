@@ -13,7 +13,6 @@ from rlcap.distributed.resources import actor_device
 from rlcap.distributed.weights import WeightSubscriber
 from rlcap.generators.saved import SavedModel
 from rlcap.runtime.devices import configure_process
-from rlcap.runtime.memory import release_freed_memory
 from rlcap.training.rollout_worker import RolloutWorker
 
 
@@ -43,9 +42,7 @@ class RolloutActor(EnvRunner, Checkpointable):
         return self._worker_for(state).negatives(images, keys)
 
     def caption(self, state: RequestState, images: np.ndarray) -> list[str]:
-        captions = self._worker_for(state).caption(images)
-        release_freed_memory()  # an epoch ends here, and the next one needs blocks of other sizes
-        return captions
+        return self._worker_for(state).caption(images)
 
     def caption_as_shipped(
         self, state: RequestState, model: SavedModel, images: np.ndarray

@@ -12,7 +12,6 @@ from rlcap.distributed.learner import LearnerGroup
 from rlcap.distributed.step_log import StepLog
 from rlcap.distributed.worker_group import WorkerGroup
 from rlcap.models.tokens import token_mask
-from rlcap.runtime.memory import release_freed_memory
 from rlcap.training.context import RunContext
 from rlcap.training.generator_trainer import read_losses
 from rlcap.training.optimizers import optimizer_settings
@@ -102,8 +101,7 @@ class TrainingSteps:
         def request(chunk: range, now: int) -> list[ray.ObjectRef]:
             weights = self._learners.pack(self._learners.trainer.weights, version=now)
             self._workers.publish_generator(weights)
-            if self._context.networks.pretrained:
-                release_freed_memory()  # as the rollout actors do after each request
+            self._learners.trainer.generator.release_memory()
             return self._workers.call_rollout_actors("sample", **batches.rollout_request(chunk))
 
         size = steps_per_request(max_lag)

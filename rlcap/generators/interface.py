@@ -113,6 +113,9 @@ class Generator(nn.Module, ABC):
     def fix_weights(self) -> None:
         """As `stop_training`, if no other weights will be loaded either. It may then merge them."""
 
+    def release_memory(self) -> None:
+        """Lets a generator return freed memory to the system, after a large piece of work."""
+
     def backward_passes_at_once(self) -> int:
         """On how many parts of a training batch: see `runtime/halves.py`."""
         return 1

@@ -17,7 +17,6 @@ from rlcap.models.tokens import token_mask
 from rlcap.rl.estimators import advantages, kl_advantages
 from rlcap.rl.rollouts import Rollouts, RolloutSampler
 from rlcap.runtime.devices import compute_dtype, copy_weights, freeze
-from rlcap.runtime.memory import release_freed_memory
 from rlcap.runtime.rng import fold_in, make_key
 from rlcap.training.context import RunContext
 from rlcap.training.prefetch import Arrays
@@ -66,8 +65,7 @@ class RolloutWorker:
             kl = log_ratios.sum(dim=(1, 2)) / token_mask(rollouts.captions).sum(dim=(1, 2))
             tensors = rollouts.captions, rollouts.log_probs, credit, rewards, kl
             parts.append([each.cpu().numpy() for each in tensors])
-        if self._context.networks.pretrained:
-            release_freed_memory()  # its large blocks of ever new sizes would fragment the heap
+        self.generator.release_memory()
         names = "captions", "log_probs", "advantages", "rewards", "kl"
         return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
@@ -96,7 +94,9 @@ class RolloutWorker:
 
     def caption(self, images: np.ndarray) -> list[str]:
         """Uses beam search, since consensus takes many times as long and needs a trained D."""
-        return self._decoder.caption_stored(self._features, images)
+        captions = self._decoder.caption_stored(self._features, images)
+        self.generator.release_memory()
+        return captions
 
     def caption_as_shipped(
         self, model: SavedModel, images: np.ndarray

@@ -30,6 +30,7 @@ from rlcap.models.features import Features
 from rlcap.models.tokens import token_mask
 from rlcap.models.vlm.inputs import load_inputs
 from rlcap.runtime.halves import batches_at_once
+from rlcap.runtime.memory import release_freed_memory
 
 
 class VLMGenerator(Generator):
@@ -101,6 +102,10 @@ class VLMGenerator(Generator):
 
     def rows_at_once(self) -> int:
         return self._sizes.rows_at_once(self.max_length, self.device)
+
+    def release_memory(self) -> None:
+        """Its large blocks of ever new sizes would otherwise fragment the heap."""
+        release_freed_memory()
 
     def backward_passes_at_once(self) -> int:
         return batches_at_once(self.device)
