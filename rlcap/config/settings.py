@@ -269,7 +269,8 @@ class Config(Section):
     """A folder for the [stage cache](search.md#the-stage-cache), to share between runs. With null,
     a search has its own and `train` has none."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
-    """Number format of training's matrix products. `auto` is bfloat16 where it is native."""
+    """Number format of training's matrix products. `auto` is bfloat16 where it is native. On
+    another x86 CPU it is float32, with 8-bit integers for [the match](method.md#the-match)."""
     data: Data = Data()
     schedule: Schedule = Schedule()
     generator: Generator = Generator()

@@ -16,7 +16,7 @@ from torch import Tensor
 from rlcap.data.photos import PhotoLike, load_photo
 from rlcap.models.encoder_names import BaseModelId
 from rlcap.models.features import Features, as_float16, pool_grid
-from rlcap.models.towers import fuse_layers
+from rlcap.models.towers import FusedLayer, fuse_layers
 from rlcap.models.vlm.files import base_folder
 from rlcap.models.vlm.loading import explained, from_folder
 from rlcap.runtime.devices import compute_dtype
@@ -53,7 +53,9 @@ class SiglipTextEncoder:
     def __init__(self, base: BaseModelId, device: torch.device, precision: str = "auto") -> None:
         self._device, folder = device, base_folder(base)
         self._network = _load(base).text_model.to(device, compute_dtype(device, precision))
-        fuse_layers(self._network)
+        fuse_layers(self._network, allow_int8=precision == "auto")
+        if isinstance(last := self._network.encoder.layers[-1], FusedLayer):
+            last.positions = slice(-1, None)
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True  # "<eos>" in a caption stays text
         # The model reads its result from the last position, so every text must fill them all.

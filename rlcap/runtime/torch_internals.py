@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -22,6 +23,10 @@ def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def cpu_has_int8() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 class PackedLinear:
     """A frozen linear layer on a CPU, with a copy of its weight in oneDNN's own layout."""
 
@@ -37,6 +42,40 @@ class PackedLinear:
 
     def plus(self, x: Tensor, other: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, "add")
+
+
+class Int8Linear:
+    """As `PackedLinear`, with products of 8-bit integers on an x86 CPU.
+
+    Each row of the weight and of the input has its own scale, so a result does not depend on the
+    rest of its batch. Weights get 7 bits, since AVX2 adds pairs of products in 16.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._scales, self._bias = _largest_magnitudes(weight)[:, 0] / 63, bias
+        integers = (weight / self._scales[:, None]).round().to(torch.int8)
+        self._weight = torch.ops.onednn.qlinear_prepack(integers, None)
+        self._zero_points = torch.zeros(len(weight), dtype=torch.int64)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        scales = _largest_magnitudes(x) / 127
+        integers = torch.addcdiv(torch.tensor(128.5), x, scales).to(torch.uint8)  # 128 stands for 0
+        weight = self._weight, self._scales, self._zero_points
+        y = torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, 128, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self._bias, y, scales, out=y)
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return F.gelu(self(x), approximate="tanh")
+
+    def plus(self, x: Tensor, other: Tensor) -> Tensor:
+        return self(x).add_(other)
+
+
+def _largest_magnitudes(x: Tensor) -> Tensor:
+    """Of each row, and never 0."""
+    return torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)).clamp_(min=1e-12)
 
 
 def fused_lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cell: Tensor) -> tuple[Tensor, ...]:

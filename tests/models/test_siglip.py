@@ -10,6 +10,7 @@ from rlcap.models.encoder import load_encoder
 from rlcap.models.encoder_names import BaseModelId, encoder_name, image_text_model_name
 from rlcap.models.siglip import SiglipTextEncoder
 from rlcap.models.vlm.files import base_folder, pin
+from rlcap.runtime.torch_internals import cpu_has_int8
 
 CPU = torch.device("cpu")
 SCENE = Scene(Shape("large", "red", "star"), Shape("large", "blue", "circle"), "row")
@@ -43,6 +44,29 @@ def test_the_real_model_gives_transformers_own_match():
     theirs = model(**inputs)
     torch.testing.assert_close(ours, theirs.text_embeds @ theirs.image_embeds[0], atol=5e-3, rtol=0)
     assert ours[0] > ours[1] + 0.05
+
+
+def test_the_default_precision_ranks_captions_as_float32_does():
+    base = pin(BaseModelId.parse(encoder_name("siglip2")))
+    encoder = load_encoder("siglip2", CPU)
+    image = image_embeddings(encoder(torch.tensor(encoder.load(SCENE.draw()))[None]).vectors)
+    texts = [*SCENE.captions(), "A red star.", "Two shapes.", "A dog runs on the beach.", ""]
+    fast, exact = (SiglipTextEncoder(base, CPU, each)(texts) for each in ("auto", "float32"))
+    assert (fast * exact).sum(dim=1).min() > 0.995
+    matches = torch.stack([fast, exact]) @ F.normalize(image.float())[0]
+    assert matches.corrcoef()[0, 1] > 0.995
+
+
+@pytest.mark.skipif(not cpu_has_int8(), reason="needs AVX2")
+def test_integer_products_are_close_and_do_not_depend_on_the_batch(
+    text_encoder, tiny_siglip, monkeypatch
+):
+    for module in ("models.towers", "runtime.devices"):
+        monkeypatch.setattr(f"rlcap.{module}.cpu_has_bfloat16", lambda: False)
+    encode = SiglipTextEncoder(BaseModelId(str(tiny_siglip)), CPU)
+    texts = ["a red", "a blue blue", ""]
+    assert 1e-4 < (encode(texts) - text_encoder(texts)).abs().max() < 0.03
+    torch.testing.assert_close(encode(texts), torch.cat([encode([text]) for text in texts]))
 
 
 def test_many_texts_at_once_give_what_each_gives_alone(text_encoder):
