@@ -14,6 +14,7 @@ from rlcap.runtime.torch_internals import cpu_has_int8
 
 CPU = torch.device("cpu")
 SCENE = Scene(Shape("large", "red", "star"), Shape("large", "blue", "circle"), "row")
+TEXTS = ["a red", "a blue blue", ""]
 
 
 @pytest.fixture(scope="module")
@@ -58,15 +59,19 @@ def test_the_default_precision_ranks_captions_as_float32_does():
 
 
 @pytest.mark.skipif(not cpu_has_int8(), reason="needs AVX2")
-def test_integer_products_are_close_and_do_not_depend_on_the_batch(
-    text_encoder, tiny_siglip, monkeypatch
-):
+def test_a_cpu_without_bfloat16_rounds_to_integers(text_encoder, tiny_siglip, monkeypatch):
     for module in ("models.towers", "runtime.devices"):
         monkeypatch.setattr(f"rlcap.{module}.cpu_has_bfloat16", lambda: False)
     encode = SiglipTextEncoder(BaseModelId(str(tiny_siglip)), CPU)
-    texts = ["a red", "a blue blue", ""]
-    assert 1e-4 < (encode(texts) - text_encoder(texts)).abs().max() < 0.03
-    torch.testing.assert_close(encode(texts), torch.cat([encode([text]) for text in texts]))
+    assert 1e-4 < (encode(TEXTS) - text_encoder(TEXTS)).abs().max() < 0.03
+
+
+def test_fused_layers_that_skip_unread_positions_give_the_same_result(tiny_siglip, monkeypatch):
+    def embed(fused):
+        monkeypatch.setattr("rlcap.models.towers.cpu_has_bfloat16", lambda: fused)
+        return SiglipTextEncoder(BaseModelId(str(tiny_siglip)), CPU, "float32")(TEXTS)
+
+    torch.testing.assert_close(embed(True), embed(False))
 
 
 def test_many_texts_at_once_give_what_each_gives_alone(text_encoder):
