@@ -13,6 +13,7 @@ _MODULES = {
     "vlm_beam": "vlm",
     "vlm_encode": "vlm",
     "vlm_caption": "vlm",
+    "vlm_rerank": "vlm",
     "rollouts": "kernels",
     "pretrain": "kernels",
     "policy_step": "kernels",

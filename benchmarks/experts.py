@@ -54,7 +54,8 @@ def _match(
 ) -> torch.Tensor:
     if dataset.embeddings is None:
         raise click.UsageError(f"{dataset.folder} has no image-text model.")
-    encode = SiglipTextEncoder(BaseModelId.parse(dataset.image_text_model), torch.device("cpu"))
+    base = BaseModelId.parse(dataset.image_text_model)
+    encode = SiglipTextEncoder(base, torch.device("cpu"), "float32")
     distinct, inverse = np.unique(texts, return_inverse=True)
     center = centering * mean_direction(dataset.embeddings[: dataset.training_size])
     embeddings = centered(dataset.embeddings[images.numpy()], center)

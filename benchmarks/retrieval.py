@@ -32,7 +32,7 @@ def main(data: str, results: tuple[Path, ...], split: str, judge: str) -> None:
     batches = load_batches(map(Path, dataset.column("path", rows)), encoder.load, 16)
     vectors = [encode_batch(encoder, [x for _, x in batch]).features[0] for batch in batches]
     images = F.normalize(torch.tensor(image_embeddings(np.concatenate(vectors))).float())
-    encode, found = SiglipTextEncoder(base, device), []
+    encode, found = SiglipTextEncoder(base, device, "float32"), []
     for file in results:
         captions = {str(each["image_id"]): each["caption"] for each in json.loads(file.read_text())}
         texts = encode([captions[image] for image in dataset.column("id", rows)]).cpu()

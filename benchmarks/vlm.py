@@ -118,6 +118,21 @@ def vlm_caption(bench: VLMBench, size: Size) -> Figures:
     return figures | {"same_captions": np.mean(list(map(eq, *captions, strict=True)))}
 
 
+def vlm_rerank(bench: VLMBench, size: Size) -> Figures:
+    """`Captioner.caption` with reranking, against its own beam search."""
+    paths = partial(bench.dataset.column, "path")
+    with _precision(bench.dtype(size)):
+        captioner = Captioner.load(bench.model)
+        captioner.options(method="rerank")
+
+    def decoding(method: str) -> Work:
+        return lambda rows: captioner.caption(paths(rows), method=method)
+
+    figures, *_ = _race_inference(bench, size, decoding("rerank"), decoding("beam"), _BATCH, 8)
+    del figures["share_of_peak"]  # products of integers are not counted
+    return figures
+
+
 def vlm_run(bench: VLMBench, size: Size) -> Figures:
     """Two likelihood epochs on 8 photos: `rlcap prepare` and `rlcap train`, against TRL.
 

@@ -12,7 +12,7 @@ reward:
   match: 1
   match_centering: 0.5
 decoding:
-  method: beam
+  method: rerank
   length_bonus: 0.5
 validation:
   images: 500

@@ -1,26 +1,37 @@
 """Captioning photos with a trained model."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from rlcap.data.photos import PhotoBytes, PhotoError, PhotoLike, load_batches, photo_label
+from rlcap.data.photos import (
+    PhotoBytes,
+    PhotoError,
+    PhotoLike,
+    load_batches,
+    photo_label,
+    rereadable,
+)
+from rlcap.data.store import image_embeddings
 from rlcap.generators.decoding import Decoder
 from rlcap.generators.options import DecodingOptions
+from rlcap.generators.reranking import TextEncoder, load_text_encoder
 from rlcap.generators.saved import SavedModel
-from rlcap.models.batch_encoding import encode_batch
-from rlcap.models.encoder import load_encoder
+from rlcap.models.encoder import Encoder, load_encoder
+from rlcap.models.encoder_names import same_encoder
 from rlcap.models.features import Features
 from rlcap.runtime.devices import default_device
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import PathLike
 
 PhotoInputs = PhotoLike | Iterable[PhotoLike]
-_Batch = Sequence[tuple[Any, np.ndarray | PhotoError]]
+LoadedPhoto = list[np.ndarray]
+"""A photo as the encoder's input and, if it reranks, as the image-text model's."""
+_Batch = Sequence[tuple[Any, LoadedPhoto | PhotoError]]
 
 _CACHED_DECODERS = 4  # each keeps tables over the vocabulary, and its CUDA graphs
 _BREAKS_THE_RULES = (
@@ -40,17 +51,43 @@ class Captioned(NamedTuple):
     error: PhotoError | None
 
 
+class _Reranker:
+    """A model's image-text model. It is loaded when a decoding first needs it."""
+
+    def __init__(self, model: SavedModel, encoder: Encoder, device: torch.device) -> None:
+        self._model, self._encoder, self._device, self._lock = model, encoder, device, Lock()
+
+    def load(self) -> tuple[Encoder, TextEncoder]:
+        """Its two sides. An LSTM's encoder may be the first one already."""
+        try:
+            with self._lock:
+                return self._sides
+        except UserError as error:
+            raise UserError(f"{error} To caption without it, give --method beam.") from error
+
+    @cached_property
+    def _sides(self) -> tuple[Encoder, TextEncoder]:
+        name, device = self._model.reranker, self._device
+        if same_encoder(name, self._model.encoder):
+            return self._encoder, load_text_encoder(self._model.encoder, device)
+        return load_encoder(name, device), load_text_encoder(name, device)
+
+
 class Captioner:
     """Threads may share one. They then take turns, a batch at a time."""
 
     def __init__(self, model: SavedModel, device: torch.device) -> None:
-        self.model, self._device = model, device
+        self.model = model
         networks = model.frozen_generator(device), model.frozen_discriminator(device)
         self._encoder = load_encoder(model.encoder, device)
-        self._decoder: Callable[[DecodingOptions], Decoder] = lru_cache(_CACHED_DECODERS)(
-            partial(Decoder, *networks, model.vocabulary)
-        )
+        self._reranker = reranker = _Reranker(model, self._encoder, device)
         self._lock = Lock()
+
+        def decoder(options: DecodingOptions) -> Decoder:
+            text_encoder = reranker.load()[1] if options.method == "rerank" else None
+            return Decoder(*networks, model.vocabulary, options, text_encoder)
+
+        self._decoder = lru_cache(_CACHED_DECODERS)(decoder)
 
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device | None = None) -> Captioner:
@@ -63,7 +100,7 @@ class Captioner:
     def options(self, **decoding: Any) -> DecodingOptions:
         """The model's decoding options with these changes. Bad ones raise `UserError`."""
         options = self.model.decoding.updated(**decoding)
-        self._decoder(options)  # which checks them against the model
+        self._decoder(options)  # which checks them against the model, and loads any reranker
         return options
 
     def caption(
@@ -107,19 +144,24 @@ class Captioner:
         photos = self._caption_all(images, batch_size, self.options(**decoding), rated=True)
         return (row for rows in photos for row in rows)
 
-    def load_photo(self, photo: PhotoLike) -> np.ndarray:
-        """A photo as `describe_loaded` takes it. Threads may call this. It raises `PhotoError`."""
-        return self._encoder.load(photo)
+    def photo_loader(self, **decoding: Any) -> Callable[[PhotoLike], LoadedPhoto]:
+        """Loads photos for `describe_loaded`. Threads may call it. It raises `PhotoError`."""
+        return partial(_load, self._encoders(self.options(**decoding)))
 
     def describe_loaded(
-        self, arrays: Sequence[np.ndarray], images: Sequence[Any] | None = None, **decoding: Any
+        self, photos: Sequence[LoadedPhoto], images: Sequence[Any] | None = None, **decoding: Any
     ) -> list[list[Captioned]]:
-        """Captions one batch from `load_photo`. Each photo gets one row, or up to `count`.
+        """Captions one batch from `photo_loader`. Each photo gets one row, or up to `count`.
 
         `images` name the photos in the rows and their errors. By default they are numbered from 0.
         """
-        batch = list(zip(range(len(arrays)) if images is None else images, arrays, strict=True))
+        batch = list(zip(range(len(photos)) if images is None else images, photos, strict=True))
         return list(self._caption_batches([batch], self.options(**decoding), rated=True))
+
+    def _encoders(self, options: DecodingOptions) -> list[Encoder]:
+        if options.method == "rerank" and (other := self._reranker.load()[0]) is not self._encoder:
+            return [self._encoder, other]
+        return [self._encoder]
 
     def _caption_all(
         self, images: PhotoInputs, batch_size: int, options: DecodingOptions, rated: bool = False
@@ -127,19 +169,21 @@ class Captioner:
         """Checks the arguments now, and captions lazily."""
         if batch_size < 1:
             raise UserError("batch_size must be at least 1.")
-        batches = load_batches(_as_iterable(images), self.load_photo, batch_size)
+        load = partial(_load, self._encoders(options))
+        batches = load_batches(_as_iterable(images), load, batch_size)
         return self._caption_batches(batches, options, rated)
 
     def _caption_batches(
         self, batches: Iterable[_Batch], options: DecodingOptions, rated: bool
     ) -> Iterator[list[Captioned]]:
-        decoder, done = self._decoder(options), 0
+        done = 0
         for batch in batches:
+            photos = [loaded for _, loaded in batch if not isinstance(loaded, PhotoError)]
             with self._lock:
-                errors, arrays = encode_batch(self._encoder, [loaded for _, loaded in batch])
-                found = self._decode(decoder, arrays, done, rated) if arrays else []
+                found = self._decode(photos, options, done, rated) if photos else []
             done, remaining = done + len(found), iter(found)
-            for (image, _), error in zip(batch, errors, strict=True):
+            for image, loaded in batch:
+                error = loaded if isinstance(loaded, PhotoError) else None
                 if not error and (captions := next(remaining)):
                     yield [Captioned(image, *each, None) for each in captions]
                 else:
@@ -147,12 +191,24 @@ class Captioner:
                     yield [Captioned(image, None, None, error)]
 
     def _decode(
-        self, decoder: Decoder, arrays: Sequence[np.ndarray], first: int, rated: bool
+        self, photos: Sequence[LoadedPhoto], options: DecodingOptions, first: int, rated: bool
     ) -> Sequence[Sequence[tuple[str, float | None]]]:
-        features = Features(*(torch.tensor(each).to(self._device) for each in arrays))
+        inputs = zip(self._encoders(options), zip(*photos, strict=True), strict=True)
+        encoded = [encoder(torch.from_numpy(np.stack(own))) for encoder, own in inputs]
+        features = Features(*(part.clone() for part in encoded[0]))  # out of inference mode
+        decoder, embeddings = self._decoder(options), None
+        if options.method == "rerank":
+            embeddings = image_embeddings(encoded[-1].vectors.cpu().numpy())
         if rated:
-            return decoder.describe(features, first, self.model.confidence)
-        return [[(text, None) for text in texts] for texts in decoder.caption(features, first)]
+            return decoder.describe(features, first, self.model.confidence, embeddings)
+        captions = decoder.caption(features, first, embeddings)
+        return [[(text, None) for text in texts] for texts in captions]
+
+
+def _load(encoders: Sequence[Encoder], photo: PhotoLike) -> LoadedPhoto:
+    """Each encoder reads the photo itself, as in `prepare`, so `eval` gives the same captions."""
+    photo = rereadable(photo) if len(encoders) > 1 else photo
+    return [encoder.load(photo) for encoder in encoders]
 
 
 def _as_iterable(images: Any) -> Iterable[PhotoLike]:

@@ -16,9 +16,10 @@ from rlcap.data.digests import DIGESTS, digest_files
 from rlcap.data.feature_cache import FeatureCache
 from rlcap.data.records import CaptionedPhoto
 from rlcap.data.skipped import listing
-from rlcap.data.store import TABLE, Dataset
+from rlcap.data.store import TABLE, Dataset, image_embeddings
 from rlcap.data.tokenizer import Unit
 from rlcap.generators.decoding import Decoder
+from rlcap.generators.reranking import load_text_encoder
 from rlcap.generators.saved import SavedModel
 from rlcap.metrics.scoring import score
 from rlcap.models.encoder_names import same_encoder, short_name
@@ -30,6 +31,7 @@ from rlcap.storage.files import write_output
 from rlcap.storage.folder import Folder, PathLike
 
 _Encoded = tuple[np.ndarray, np.ndarray, np.ndarray]  # vectors, grids, and the rows to caption
+_Reranking = tuple[str, np.ndarray]  # an image-text model, and its embeddings of the photos
 
 
 def evaluate(
@@ -136,22 +138,32 @@ def _caption(
                 encoded[name] = stack.enter_context(_encoded_again(dataset, rows, name))
             return encoded[name]
 
-        features = [features_for(model.encoder) for model in models]
-        own, confidences = _decode(models[0], features[0], confidence)
-        others = (_decode(*pair, False)[0] for pair in zip(models[1:], features[1:], strict=True))
-        return [own, *others], confidences
+        def reranking_for(model: SavedModel) -> _Reranking | None:
+            if model.decoding.method != "rerank":
+                return None
+            stored = str(dataset.image_text_model)
+            if dataset.embeddings is not None and same_encoder(stored, model.reranker):
+                return stored, dataset.embeddings[rows]
+            vectors, _, places = features_for(model.reranker)
+            return model.reranker, image_embeddings(vectors)[places]
+
+        inputs = [(model, features_for(model.encoder), reranking_for(model)) for model in models]
+        own, confidences = _decode(*inputs[0], confidence)
+        return [own, *(_decode(*each, False)[0] for each in inputs[1:])], confidences
 
 
 def _decode(
-    saved: SavedModel, encoded: _Encoded, confidence: bool
+    saved: SavedModel, encoded: _Encoded, reranking: _Reranking | None, confidence: bool
 ) -> tuple[list[str], np.ndarray | None]:
     (vectors, grids, rows), device = encoded, default_device()
     networks = saved.frozen_generator(device), saved.frozen_discriminator(device)
-    decoder = Decoder(*networks, saved.vocabulary, saved.decoding)
+    reranker, embeddings = reranking or (None, None)
+    text_encoder = load_text_encoder(reranker, device) if reranker else None
+    decoder = Decoder(*networks, saved.vocabulary, saved.decoding, text_encoder)
     features = StoredFeatures(vectors, grids, device)
     if confidence:
-        return decoder.describe_stored(features, rows, saved.confidence)
-    return decoder.caption_stored(features, rows), None
+        return decoder.describe_stored(features, rows, saved.confidence, embeddings)
+    return decoder.caption_stored(features, rows, embeddings), None
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def export(
     """Writes the folder `out`, and returns what its model card says.
 
     The card's scores are on `split` of `data`. Without `data` they are the model's validation
-    scores, or None if those were taken with other decoding than the export has.
+    scores by beam search, or None if it has none that were taken without house rules.
     """
     if not (folder := Folder.at(out)).is_local:
         raise UserError(f"{out} is not on this machine. Export to a local folder, and upload it.")
@@ -47,7 +47,7 @@ def export(
     own = saved.decoding
     search = replace(own, method="beam", ban=(), max_characters=None)
     exported = replace(saved, decoding=search)
-    scores, scored_on = _scores(exported, data, split, is_unchanged=search == own)
+    scores, scored_on = _scores(exported, data, split, own)
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".rlcap-", dir=target.parent) as scratch:
         new, licence = Path(scratch, "new"), licence_fields(base)
@@ -74,26 +74,31 @@ def export(
 
 
 def _scores(
-    model: SavedModel, data: PathLike | None, split: str, is_unchanged: bool
+    model: SavedModel, data: PathLike | None, split: str, own: DecodingOptions
 ) -> tuple[dict[str, float] | None, str | None]:
     """The scores of the export's decoding, and the photos that they were taken on."""
     if data is not None:
         scores = evaluate(model, data, split=split)
         photos = f"{scores['images']:,} photos of a {split} split"
         return {name: scores[name] for name in METRICS}, photos
-    validation = model.provenance.get("validation") or {}
-    if is_unchanged and all(f"val/{name}" in validation for name in METRICS):
+    key = "validation" if own.method == "beam" else "beam_validation"
+    validation = model.provenance.get(key) or {}
+    if not _has_rules(own) and all(f"val/{name}" in validation for name in METRICS):
         photos = "the validation photos, which also chose the model"
         return {name: validation[f"val/{name}"] for name in METRICS}, photos
     return None, None
 
 
+def _has_rules(options: DecodingOptions) -> bool:
+    return bool(options.ban or options.max_characters)
+
+
 def _left_behind(options: DecodingOptions) -> list[str]:
     """House rules are only named, since a list of banned phrases may be private."""
-    has_rules = bool(options.ban or options.max_characters)
+    method, has_rules = options.method, _has_rules(options)
     features = {
-        "Consensus decoding with reranking, which this model uses in rlcap": options.method
-        == "consensus",
+        "Consensus decoding, which this model uses in rlcap": method == "consensus",
+        "Reranking by an image-text model, which this model uses in rlcap": method == "rerank",
         "This model's house rules: banned phrases and the limit on characters": has_rules,
         "The confidence of each caption": True,
         "Putting a photo's transparency on white, and converting CMYK by its colour profile": True,

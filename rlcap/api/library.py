@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rlcap.api.captioner import Captioner
+from rlcap.api.captioner import Captioner, LoadedPhoto
 from rlcap.data.caption_store import CaptionStore, ListedPhoto, Outcome, open_store, photo_digest
 from rlcap.data.embedded import read_photo_bytes
 from rlcap.data.photo_listing import list_photos
@@ -103,6 +103,8 @@ def _fingerprint(saved: SavedModel, options: DecodingOptions) -> str:
         del decoding["candidates"], decoding["samples"]
     parts = vars(saved) | {"decoding": decoding, "vocabulary": words}
     del parts["provenance"], parts["record"]
+    if options.method != "rerank":
+        del parts["image_text_model"]
     return hashlib.sha256(json.dumps(parts, default=plain, sort_keys=True).encode()).hexdigest()
 
 
@@ -131,10 +133,11 @@ def _locally(
     captioner: Captioner, decoding: dict[str, Any], photos: Iterable[ListedPhoto]
 ) -> Generator[list[_Finished]]:
     digests: dict[ListedPhoto, str] = {}
+    load_photo = captioner.photo_loader(**decoding)
 
-    def load(photo: ListedPhoto) -> np.ndarray:
+    def load(photo: ListedPhoto) -> LoadedPhoto:
         digests[photo] = photo_digest(photo.path)
-        return captioner.load_photo(photo.path)
+        return load_photo(photo.path)
 
     loaded = chain.from_iterable(load_batches(photos, load, _BATCH_SIZE // 2))
     for _, group in groupby(loaded, lambda pair: pair[0].position // _BATCH_SIZE):
@@ -144,7 +147,7 @@ def _locally(
 
 
 def _outcomes(
-    captioner: Captioner, loaded: Sequence[np.ndarray | PhotoError], decoding: dict[str, Any]
+    captioner: Captioner, loaded: Sequence[LoadedPhoto | PhotoError], decoding: dict[str, Any]
 ) -> Iterator[Outcome | PhotoError]:
     arrays = [each for each in loaded if not isinstance(each, PhotoError)]
     described: Iterator[list[Any]] = iter(captioner.describe_loaded(arrays, **decoding))
@@ -191,12 +194,13 @@ def _in_worker(
         _worker_captioner.clear()
         _worker_captioner[settings] = Captioner(saved, device)
     captioner, digests = _worker_captioner[settings], dict.fromkeys(files, "")
+    load_photo = captioner.photo_loader(**decoding)
 
-    def load(photo: ListedPhoto) -> np.ndarray:
+    def load(photo: ListedPhoto) -> LoadedPhoto:
         if isinstance(content := files[photo], PhotoError):
             raise content
         digests[photo] = hashlib.sha256(content).hexdigest()
-        return captioner.load_photo(content)
+        return load_photo(content)
 
     [batch] = load_batches(files, load, len(files))
     outcomes = zip(files, _outcomes(captioner, [x for _, x in batch], decoding), strict=True)

@@ -138,7 +138,7 @@ def open_run(
 def _frozen_models(config: Config, encoder: str, context: RunContext | None) -> list[BaseModelId]:
     """The models that actors will load, as far as is known before the data is prepared."""
     names = [encoder] if config.generator.kind == "vlm" and is_vlm(encoder) else []
-    if context and context.uses_match:
+    if context and context.loads_image_text_model:
         names.append(str(context.dataset.image_text_model))
     return list(map(BaseModelId.parse, names))
 

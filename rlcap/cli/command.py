@@ -24,7 +24,10 @@ unit_option = click.option(
     help="What a token is. Choose character for scripts written without spaces.",
 )
 _DECODING = {
-    "--method": (click.Choice(["consensus", "beam", "sample"]), "[default: the model's own]"),
+    "--method": (
+        click.Choice(["consensus", "rerank", "beam", "sample"]),
+        "[default: the model's own]",
+    ),
     "--beam": (click.IntRange(1, 100), "Search with this width; 1 is greedy."),
     "--temperature": (float, "Sample, with the logits divided by this."),
     "--top-k": (int, "Sample from only this many of the most likely words."),

@@ -191,7 +191,7 @@ class Validation(Section):
     metric: Literal["CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L"] = "CIDEr"
     """The score that chooses the best epoch and the best trial."""
     beam: int = Field(default=3, ge=1, le=100)
-    """Width of the beam search that validates each epoch, and the model's own in beam search."""
+    """Width of the beam search that validates each epoch, and of the model's own."""
     images: int = Field(default=5000, ge=2)
     """Most validation images to score after each epoch."""
     unseen_only: bool = True
@@ -199,8 +199,9 @@ class Validation(Section):
 
 
 class Decoding(Section):
-    method: Literal["consensus", "beam"] = "consensus"
-    """How the saved model writes captions unless told otherwise."""
+    method: Literal["consensus", "rerank", "beam"] = "consensus"
+    """How the saved model [writes captions](decoding.md) unless told otherwise. `rerank` gives way
+    to `beam` if it scores no higher on validation, or if the dataset has no image-text model."""
     length_bonus: float = Field(default=0.6, ge=-10, le=10)
     """Added to a caption's log-probability for each word, in validation and in the saved model."""
     ban: list[str] = []

@@ -6,7 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -90,13 +90,31 @@ def load_photo(photo: PhotoLike, size: int, square: bool = True, srgb: bool = Tr
     A path may be the address of a photo inside a tar or Parquet file. An unusable photo raises
     `PhotoError`. Running out of memory raises a plain `UserError`, so the photo is not skipped.
     """
-    try:
+    with _explained(photo):
         if isinstance(photo, np.ndarray | Image.Image):
             image = _from_array(photo) if isinstance(photo, np.ndarray) else photo
             with _budget.reserve(_pixel_count(image)):
                 return to_pixels(image, size, square, srgb)
         with _open_binary(photo) as file:
             return _decode(file, size, square, srgb)
+
+
+def rereadable(photo: PhotoLike) -> PhotoLike:
+    """The photo, or a copy of it if it may be a pipe, which can be read only once."""
+    if isinstance(photo, np.ndarray | Image.Image):
+        return photo
+    with _explained(photo), _open_binary(photo) as file:
+        if file.seekable() and not hasattr(photo, "read"):
+            return photo
+        copy = io.BytesIO(file.read())
+    copy.name = photo_label(photo)
+    return copy
+
+
+@contextmanager
+def _explained(photo: PhotoLike) -> Iterator[None]:
+    try:
+        yield
     except MemoryError:
         raise UserError(
             f"Out of memory while decoding {photo_label(photo)}. Free some memory or scale the "
@@ -106,19 +124,19 @@ def load_photo(photo: PhotoLike, size: int, square: bool = True, srgb: bool = Tr
         raise PhotoError(photo_label(photo), _reason(error)) from error
 
 
-def load_batches[P: PhotoLike](
-    photos: Iterable[P], load: Callable[[P], np.ndarray], batch_size: int
-) -> Iterator[list[tuple[P, np.ndarray | PhotoError]]]:
+def load_batches[P: PhotoLike, Loaded](
+    photos: Iterable[P], load: Callable[[P], Loaded], batch_size: int
+) -> Iterator[list[tuple[P, Loaded | PhotoError]]]:
     """Batches in order. Threads decode the next ones while the caller works on this one."""
 
-    def attempt(photo: P) -> tuple[P, np.ndarray | PhotoError]:
+    def attempt(photo: P) -> tuple[P, Loaded | PhotoError]:
         try:
             return photo, load(photo)
         except PhotoError as error:
             # A copy, since the traceback would keep the half-decoded picture in memory.
             return photo, PhotoError(*error.args)
 
-    def submit(photo: P) -> Future[tuple[P, np.ndarray | PhotoError]]:
+    def submit(photo: P) -> Future[tuple[P, Loaded | PhotoError]]:
         # An open file or a lazy PIL image that is given twice must not be read by two threads.
         has_position = isinstance(photo, Image.Image) or hasattr(photo, "read")
         return (serial if has_position else pool).submit(attempt, photo)

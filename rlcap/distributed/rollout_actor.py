@@ -46,8 +46,13 @@ class RolloutActor(EnvRunner, Checkpointable):
 
     def caption_as_shipped(
         self, state: RequestState, model: SavedModel, images: np.ndarray
-    ) -> tuple[list[str], np.ndarray]:
+    ) -> list[str]:
         return self._worker_for(state).caption_as_shipped(model, images)
+
+    def signals_as_shipped(
+        self, state: RequestState, model: SavedModel, images: np.ndarray
+    ) -> tuple[list[str], np.ndarray]:
+        return self._worker_for(state).signals_as_shipped(model, images)
 
     def spreads(self, state: RequestState, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self._worker_for(state).spreads(images, keys)

@@ -51,17 +51,22 @@ class Validator:
     ) -> Assessment:
         """Scores a model as users will get it, and fits its confidence.
 
-        If it decodes by beam search, only the photos for that fit are captioned again.
+        `beam_captions` are its captions by beam search, if they are known.
         """
-        is_known = model.decoding.method == "beam" and beam_captions
+        workers, dataset, shipped = self._workers, self._context.dataset, ray.put(model)
         count = (
             _VLM_CONFIDENCE_IMAGES if self._context.networks.pretrained else _LSTM_CONFIDENCE_IMAGES
         )
-        rows, dataset = self._rows[:count] if is_known else self._rows, self._context.dataset
-        self._workers.publish_generator(weights)
-        calls = self._workers.call_rollout_actors("caption_as_shipped", ray.put(model), images=rows)
+        rows, others = np.split(self._rows, [count])
+        workers.publish_generator(weights)
+        calls = workers.call_rollout_actors("signals_as_shipped", shipped, images=rows)
         captions, signals = zip(*ray.get(calls), strict=True)
-        texts = beam_captions if is_known else list(chain.from_iterable(captions))
+        texts = list(chain.from_iterable(captions))
+        if model.decoding.method == "beam" and beam_captions:
+            texts = beam_captions
+        elif len(others):
+            calls = workers.call_rollout_actors("caption_as_shipped", shipped, images=others)
+            texts += chain.from_iterable(ray.get(calls))
         assessment = self.score(texts, with_function=True)
         confidence = fit_confidence(
             np.concatenate(signals),

@@ -1,4 +1,4 @@
-"""From image features to captions: beam search, sampling, or consensus, which combines them.
+"""From image features to captions: beam search, reranking, sampling, or consensus.
 
 Under house rules, an image is first decoded as if there were none. It is decoded again only if its
 caption breaks one.
@@ -19,6 +19,7 @@ from rlcap.generators.house_rules import HouseRules
 from rlcap.generators.interface import Generator, Step
 from rlcap.generators.judging import SIGNAL_SAMPLES, Judge, forced_log_probs
 from rlcap.generators.options import DecodingOptions
+from rlcap.generators.reranking import TextEncoder, match_order
 from rlcap.generators.writer import Writer
 from rlcap.models.discriminator import Discriminator
 from rlcap.models.features import Features, StoredFeatures
@@ -41,14 +42,20 @@ class _Batch(NamedTuple):
     numbers: Tensor  # [B] each image's place in the whole input
     prefilled: Step
     samples: Tensor | None  # [B, S, T], in consensus
+    embeddings: Tensor | None  # [B, D], in reranking
+
+    def take(self, images: Tensor, prefilled: Step) -> _Batch:
+        optional = (x if x is None else x[images] for x in (self.samples, self.embeddings))
+        return _Batch(self.vectors[images], self.numbers[images], prefilled, *optional)
 
 
 class Decoder:
-    """Writes captions with a frozen G. In consensus, D reranks them if there is one.
+    """Writes captions with a frozen G. Consensus also asks D, if there is one.
 
-    `vocabulary` holds the words that D reads. `first` is the place of a call's first image in the
-    whole input, which seeds sampling. An image for which no caption keeps to the house rules has an
-    empty list or, in the methods for stored features, an empty caption.
+    `vocabulary` holds the words that D reads. Reranking needs `text_encoder`, and the images'
+    `embeddings` [I, D]. `first` is the place of a call's first image in the whole input, which
+    seeds sampling. An image for which no caption keeps to the house rules has an empty list or, in
+    the methods for stored features, an empty caption.
     """
 
     def __init__(
@@ -57,35 +64,47 @@ class Decoder:
         discriminator: Discriminator | None,
         vocabulary: Vocabulary,
         options: DecodingOptions,
+        text_encoder: TextEncoder | None = None,
     ) -> None:
-        self._generator, self._options = generator, options
+        self._generator, self._options, self._text_encoder = generator, options, text_encoder
         self._writer = Writer(generator, vocabulary, options)
         self._judge = Judge(generator.tokenizer, discriminator, vocabulary)
         self._rules = HouseRules(options.ban, options.max_characters, vocabulary.unit)
         self._graphed_write = CudaGraphed(self._write, generator.graphs_decoding)
         self._keep = {  # candidates for each image
             "beam": options.count,
+            "rerank": max(options.beam, options.count),
             "sample": 1 if options.count == 1 else _SAMPLES_PER_CAPTION * options.count,
             "consensus": max(options.candidates, options.beam, options.count),
         }[options.method]
         self._beam = max(options.beam, self._keep)
 
-    def caption(self, features: Features, first: int = 0) -> list[list[str]]:
+    def caption(
+        self, features: Features, first: int = 0, embeddings: np.ndarray | None = None
+    ) -> list[list[str]]:
         """Each image's distinct captions, the best first."""
-        batches = self._decode_all(torch.arange(len(features.vectors)), features.take, first)
+        images = torch.arange(len(features.vectors))
+        batches = self._decode_all(images, features.take, embeddings, first)
         return [list(own) for _, found in batches for own in found]
 
-    def caption_stored(self, features: StoredFeatures, images: np.ndarray) -> list[str]:
+    def caption_stored(
+        self, features: StoredFeatures, images: np.ndarray, embeddings: np.ndarray | None = None
+    ) -> list[str]:
         """The best caption for each of some rows of a dataset."""
-        batches = self._decode_all(torch.tensor(images), features.__getitem__)
+        batches = self._decode_all(torch.tensor(images), features.__getitem__, embeddings)
         return [next(iter(own), "") for _, found in batches for own in found]
 
     def describe(
-        self, features: Features, first: int = 0, fit: ConfidenceFit | None = None
+        self,
+        features: Features,
+        first: int = 0,
+        fit: ConfidenceFit | None = None,
+        embeddings: np.ndarray | None = None,
     ) -> list[list[tuple[str, float]]]:
         """As `caption`, with each caption's confidence. `fit` is the model's, if it has one."""
         images, described = torch.arange(len(features.vectors)), []
-        for batch, found in self._decode_all(images, features.take, first, SIGNAL_SAMPLES):
+        batches = self._decode_all(images, features.take, embeddings, first, SIGNAL_SAMPLES)
+        for batch, found in batches:
             values = self._confidences(batch, found, fit).tolist()
             described += [
                 list(zip(*each, strict=False)) for each in zip(found, values, strict=True)
@@ -93,41 +112,57 @@ class Decoder:
         return described
 
     def describe_stored(
-        self, features: StoredFeatures, images: np.ndarray, fit: ConfidenceFit | None = None
+        self,
+        features: StoredFeatures,
+        images: np.ndarray,
+        fit: ConfidenceFit | None = None,
+        embeddings: np.ndarray | None = None,
     ) -> tuple[list[str], np.ndarray]:
         """As `caption_stored`, with the confidences [I]. An empty caption's is 0."""
-        return self._rate_stored(features, images, partial(self._confidences, fit=fit))
+        return self._rate_stored(features, images, embeddings, partial(self._confidences, fit=fit))
 
     def signals_stored(
-        self, features: StoredFeatures, images: np.ndarray
+        self, features: StoredFeatures, images: np.ndarray, embeddings: np.ndarray | None = None
     ) -> tuple[list[str], np.ndarray]:
         """As `caption_stored`, with the signals [I, 3] that `fit_confidence` takes."""
-        texts, signals = self._rate_stored(features, images, self._signals)
+        texts, signals = self._rate_stored(features, images, embeddings, self._signals)
         return texts, signals.reshape(-1, len(PRIOR.weights))  # also for no images
 
     @torch.no_grad()
     def ranked_tokens(self, features: Features, first: int = 0) -> list[list[list[int]]]:
         """For each image of one batch, its candidate captions as token ids, the best first."""
-        return [[each.tokens for each in own] for own in self._decode(features, first)[1]]
+        return [[each.tokens for each in own] for own in self._decode(features, None, first)[1]]
 
     def _rate_stored(
-        self, features: StoredFeatures, images: np.ndarray, rate: Callable[..., np.ndarray]
+        self,
+        features: StoredFeatures,
+        images: np.ndarray,
+        embeddings: np.ndarray | None,
+        rate: Callable[..., np.ndarray],
     ) -> tuple[list[str], np.ndarray]:
         texts, values, load = [], list[np.ndarray](), features.__getitem__
-        for batch, found in self._decode_all(torch.tensor(images), load, 0, SIGNAL_SAMPLES):
+        batches = self._decode_all(torch.tensor(images), load, embeddings, 0, SIGNAL_SAMPLES)
+        for batch, found in batches:
             texts += [next(iter(own), "") for own in found]
             values.extend(rate(batch, found)[:, 0])
         return texts, np.array(values)
 
     def _decode_all(
-        self, images: Tensor, load: Callable[[Tensor], Features], first: int = 0, samples: int = 0
+        self,
+        images: Tensor,
+        load: Callable[[Tensor], Features],
+        embeddings: np.ndarray | None,
+        first: int = 0,
+        samples: int = 0,
     ) -> Iterator[tuple[_Batch, list[dict[str, _Candidate]]]]:
         """In batches that leave room for `samples`. Each is valid until the next is asked for."""
         rows = self._options.samples if self._options.method == "consensus" else samples
-        for part in filter(len, images.split(self._images_at_once(max(rows, self._beam)))):
-            batch, ranked = self._decode(load(part), first)
+        size = self._images_at_once(max(rows, self._beam))
+        for start in range(0, len(images), size):
+            part = slice(start, start + size)
+            own_embeddings = None if embeddings is None else embeddings[part]
+            batch, ranked = self._decode(load(images[part]), own_embeddings, first + start)
             yield batch, [self._distinct(own) for own in ranked]
-            first += len(part)
 
     def _images_at_once(self, rows_per_image: int) -> int:
         return max(1, self._generator.rows_at_once() // rows_per_image)
@@ -142,10 +177,14 @@ class Decoder:
         return found
 
     @torch.no_grad()
-    def _decode(self, features: Features, first: int) -> tuple[_Batch, list[list[_Candidate]]]:
-        numbers = first + torch.arange(len(features.vectors), device=features.vectors.device)
+    def _decode(
+        self, features: Features, embeddings: np.ndarray | None, first: int
+    ) -> tuple[_Batch, list[list[_Candidate]]]:
+        device = features.vectors.device
+        numbers = first + torch.arange(len(features.vectors), device=device)
         captions, scores, prefilled, samples = self._graphed_write(*features, numbers)
-        batch = _Batch(features.vectors, numbers, prefilled, samples)
+        embedded = None if embeddings is None else torch.tensor(embeddings, device=device)
+        batch = _Batch(features.vectors, numbers, prefilled, samples, embedded)
         ranked = self._rank(batch, captions, scores)
         return batch, self._keep_to_rules(batch, ranked) if self._rules else ranked
 
@@ -163,12 +202,25 @@ class Decoder:
 
     def _rank(self, batch: _Batch, captions: Tensor, scores: Tensor) -> list[list[_Candidate]]:
         """Each image's finished candidates, the best first, or else an unfinished one."""
-        if batch.samples is not None:
-            order = self._judge.consensus_order(batch.vectors, captions, scores, batch.samples)
+        if (order := self._order(batch, captions, scores)) is not None:
             captions, scores = captions.take_along_dim(order[..., None], 1), scores.gather(1, order)
         pairs = zip(captions.tolist(), scores.tolist(), strict=True)
         found = (list(map(_Candidate, *pair, strict=True)) for pair in pairs)
         return [[each for each in own if each.score > -np.inf] or own[:1] for own in found]
+
+    def _order(self, batch: _Batch, captions: Tensor, scores: Tensor) -> Tensor | None:
+        """The captions' indices [B, K], the best first. None leaves them as they were found."""
+        if batch.samples is not None:
+            return self._judge.consensus_order(batch.vectors, captions, scores, batch.samples)
+        if self._options.method != "rerank":
+            return None
+        assert self._text_encoder
+        assert batch.embeddings is not None
+        tokenizer, log_probs = (
+            self._generator.tokenizer,
+            self._writer.without_bonus(captions, scores),
+        )
+        return match_order(self._text_encoder, tokenizer, batch.embeddings, captions, log_probs)
 
     def _keep_to_rules(
         self, batch: _Batch, ranked: list[list[_Candidate]]
@@ -179,9 +231,7 @@ class Decoder:
         for write, width in self._retries():
             images = torch.tensor(pending, dtype=torch.int64, device=batch.numbers.device)
             for some in filter(len, images.split(self._images_at_once(width))):
-                prefilled = self._generator.select(batch.prefilled, some)
-                samples = None if batch.samples is None else batch.samples[some]
-                part = _Batch(batch.vectors[some], batch.numbers[some], prefilled, samples)
+                part = batch.take(some, self._generator.select(batch.prefilled, some))
                 found = self._rank(part, *write(part, width))
                 for image, own in zip(some.tolist(), found, strict=True):
                     kept[image] += self._within_rules(own)

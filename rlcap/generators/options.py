@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from rlcap.generators.house_rules import HouseRules
 from rlcap.runtime.errors import UserError
 
-Method = Literal["beam", "sample", "consensus"]
+Method = Literal["beam", "rerank", "sample", "consensus"]
 
 _MAX_WIDTH = 100  # of a beam, and of the captions for one photo
 _SAMPLING_OPTIONS = {"temperature", "top_k", "top_p", "seed"}
@@ -19,7 +19,7 @@ class DecodingOptions:
     method: Method = "beam"
     beam: int = 3
     length_bonus: float = 0
-    """Added to a caption's log-probability for each word, in beam search and consensus."""
+    """Added to a caption's log-probability for each word, in every beam search."""
     min_length: int = 1
     max_length: int | None = None
     """In words. It may be above the limit that G was trained with."""

@@ -23,7 +23,14 @@ from rlcap.generators.interface import Generator, Tokenizer
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.vlm.architecture import adapter_config, vlm_architecture
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.encoder_names import BaseModelId, encoder_name, is_vlm, same_encoder, short_name
+from rlcap.models.encoder_names import (
+    DEFAULT_IMAGE_TEXT_MODEL,
+    BaseModelId,
+    encoder_name,
+    is_vlm,
+    same_encoder,
+    short_name,
+)
 from rlcap.models.vlm.files import pin
 from rlcap.runtime.devices import compute_dtype, copy_weights, freeze
 from rlcap.runtime.errors import UserError
@@ -62,10 +69,18 @@ class SavedModel:
     encoder: str
     decoding: DecodingOptions
     provenance: dict[str, Any]
-    """The `config` that trained it, and the `validation` scores of its epoch."""
+    """The `config` that trained it, and its epoch's scores: `validation` by its own decoding, and
+    `beam_validation` by beam search."""
     record: TrainingRecord = field(default_factory=TrainingRecord.empty)
     confidence: ConfidenceFit | None = None
     """Without a fit, captions get the confidence of `confidence.PRIOR`."""
+    image_text_model: str | None = None
+    """That of the dataset that it was trained on, if there was one."""
+
+    @property
+    def reranker(self) -> str:
+        """The image-text model that reranks its captions, if the decoding asks for that."""
+        return self.image_text_model or encoder_name(DEFAULT_IMAGE_TEXT_MODEL)
 
     def save(self, folder: Folder) -> None:
         """The manifest is removed first and written last, so a half-written model never loads."""
@@ -85,6 +100,7 @@ class SavedModel:
             MODEL,
             {
                 "encoder": self.encoder,
+                "image_text_model": self.image_text_model,
                 "generator": architecture,
                 "discriminator": self.discriminator and self.discriminator.architecture,
                 "checksums": {name: _sha256(content) for name, content in files.items()},
@@ -141,6 +157,7 @@ class SavedModel:
                 _parse_confidence(read(_CONFIDENCE_FILE))
                 if _CONFIDENCE_FILE in manifest["checksums"]
                 else None,
+                manifest["image_text_model"],
             )
         except KeyError as error:
             raise UserError(f"{folder}/{MODEL.manifest} lacks {error}. Restore it.") from None

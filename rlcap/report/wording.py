@@ -17,7 +17,7 @@ EPOCH_COUNTS = {
     "schedule.generator_epochs": ("g", "G's epochs a round, g"),
     "schedule.discriminator_epochs": ("d", "D's epochs a round, d"),
 }
-DECODINGS = {"beam": "beam search", "consensus": "consensus"}
+DECODINGS = {"beam": "beam search", "rerank": "reranking", "consensus": "consensus"}
 
 _FLOORS = {"nearest": "nearest photo", "untrained": "untrained base"}
 _FORMATS = {"vocabulary": "{:.0f}", "distinct": "{:.0%}"}

@@ -1,6 +1,6 @@
 """The terms of the environment's reward, and their weighted sum."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
@@ -10,14 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.generators.interface import Tokenizer
+from rlcap.generators.reranking import TextEncoder
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
 from rlcap.rl.dense_cider import DenseCider
 from rlcap.runtime.devices import has_fixed_shapes, rows_at_once
 from rlcap_envs import Reward
-
-TextEncoder = Callable[[Sequence[str]], Tensor]
-"""An image-text model's embeddings [R, D] of some texts."""
 
 _MIN_ROWS_FOR_GPU_SORT = 2000
 

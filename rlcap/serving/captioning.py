@@ -18,7 +18,7 @@ from rlcap.runtime.memory import release_freed_memory
 from rlcap.serving.batching import Batcher, BatchError
 
 if TYPE_CHECKING:
-    from rlcap.api.captioner import Captioned, Captioner
+    from rlcap.api.captioner import Captioned, Captioner, LoadedPhoto
 
 _BATCH_SIZE = 32
 _PREVIEW_SIDE = 480
@@ -30,13 +30,14 @@ class CaptionService:
 
     def __init__(self, captioner: Captioner, **decoding: Any) -> None:
         self._captioner, self._decoding = captioner, decoding
+        self._load_photo = captioner.photo_loader(**decoding)
         self._loaders = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "load")
         self.batcher = Batcher(self._describe, _BATCH_SIZE)
         self._released = time.monotonic()
 
     def warm_up(self) -> None:
         """Captions one photo, so that bad options or a broken device fail at the start."""
-        self._describe([self._captioner.load_photo(np.zeros((64, 64, 3), np.uint8))])
+        self._describe([self._load_photo(np.zeros((64, 64, 3), np.uint8))])
 
     async def rows(self, uploads: list[UploadFile]) -> list[dict[str, Any]]:
         """Each photo's row, as `rlcap caption --json` prints it, or its error."""
@@ -62,16 +63,16 @@ class CaptionService:
         assert result.confidence is not None
         return Row(name, result.caption, result.confidence).rounded()._asdict()
 
-    def _load(self, file: IO[bytes]) -> np.ndarray | str:
+    def _load(self, file: IO[bytes]) -> LoadedPhoto | str:
         """The pixels, or why there are none. A traceback would keep the picture in memory."""
         try:
-            return self._captioner.load_photo(file)
+            return self._load_photo(file)
         except PhotoError as error:
             return error.reason
         except UserError:
             return "the server ran out of memory while decoding it. Scale it down"
 
-    def _describe(self, photos: list[np.ndarray]) -> list[Captioned]:
+    def _describe(self, photos: list[LoadedPhoto]) -> list[Captioned]:
         described = self._captioner.describe_loaded(photos, **self._decoding)
         # Batches of many sizes leave holes in the heap, which would add up over a long time.
         if time.monotonic() - self._released > _RELEASE_SECONDS:

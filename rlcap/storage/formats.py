@@ -21,7 +21,7 @@ class Format:
 
 
 DATASET = Format("dataset", 3)
-RUN = Format("run", 5, upgrade_run)
-MODEL = Format("model", 5, upgrade_model)
+RUN = Format("run", 6, upgrade_run)
+MODEL = Format("model", 6, upgrade_model)
 EXPERIMENT = Format("experiment", 1)
 CACHE = Format("cache", 1)

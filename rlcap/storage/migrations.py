@@ -53,6 +53,7 @@ def upgrade_model(manifest: Fields) -> Fields:
 
     Versions 1 and 2 are LSTMs on the scoring tokenizer's words, with no checksums. So they list no
     training record either. Before version 5, consensus has the sizes of `DecodingOptions`.
+    Before version 6, a model names no image-text model.
     """
     if manifest["format_version"] == 1:
         manifest = manifest | {"discriminator": None, "decoding": {"beam": manifest["beam"]}}
@@ -61,6 +62,8 @@ def upgrade_model(manifest: Fields) -> Fields:
             "generator": {"kind": "lstm", "tokens": None} | manifest["generator"],
             "checksums": {},
         }
+    if manifest["format_version"] <= 5:
+        manifest = manifest | {"image_text_model": None}
     return manifest
 
 

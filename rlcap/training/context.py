@@ -23,7 +23,6 @@ class RunContext:
 
     def __init__(self, config: Config, fingerprint: str | None = None) -> None:
         self.config, self._fingerprint = config, fingerprint
-        self.decoding = DecodingOptions(beam=config.validation.beam, **config.decoding.model_dump())
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -57,6 +56,17 @@ class RunContext:
     def corpora(self) -> Corpora:
         return Corpora(self.data, self.networks)
 
+    @cached_property
+    def decoding(self) -> DecodingOptions:
+        settings = self.config.decoding.model_dump()
+        if settings["method"] == "rerank" and self.dataset.embeddings is None:
+            settings["method"] = "beam"
+        return DecodingOptions(beam=self.config.validation.beam, **settings)
+
+    @property
+    def loads_image_text_model(self) -> bool:
+        return self.uses_match or self.decoding.method == "rerank"
+
     @property
     def uses_match(self) -> bool:
         """Whether D's reward includes the match of the dataset's image-text model."""
@@ -73,7 +83,7 @@ class RunContext:
                 "Lower resources.learners, or raise batch_size."
             )
         self.networks.check()
-        if self.uses_match:
+        if self.loads_image_text_model:
             base_folder(BaseModelId.parse(str(self.dataset.image_text_model)))
         _ = self.data.validation_rows
         return self

@@ -9,6 +9,7 @@ from rlcap.generators.vlm.sizes import ModelSizes
 from rlcap.models.encoder_names import BaseModelId, is_vlm
 from rlcap.models.vlm.files import weight_bytes
 from rlcap.runtime.devices import compute_dtype
+from rlcap.runtime.torch_internals import cpu_has_int8
 from rlcap.training.context import RunContext
 from rlcap.training.schedule import Stage
 
@@ -16,6 +17,7 @@ _PROCESS_MEMORY = 3e9  # bytes, for a run's three processes with torch in each
 _BATCH_MEMORY = 1.2e9  # for a pre-trained generator's batch: a rollout actor has one, a learner two
 _TEXT_ENCODER_MEMORY = 1e9  # for the image-text model's text side, in each rollout actor
 _MATCH_FLOPS = 11e9  # of that side, for one caption
+_INT8_SPEEDUP = 1.7
 _EXTRA_VALIDATIONS = 4  # in cost: the untrained model's, and the fits of confidence
 _PROMPT_TOKENS = 15  # around the image tokens
 # The share of a plain matrix product's rate that a whole run reaches.
@@ -28,7 +30,8 @@ def trial_memory(config: Config, encoder: str) -> float:
         return _PROCESS_MEMORY
     batches = 2 * config.resources.learners + config.resources.rollout_actors
     weights = 2 * weight_bytes(BaseModelId.parse(encoder))  # 16 bits on disk, and up to 32 in use
-    match = bool(config.reward.match) * config.resources.rollout_actors * _TEXT_ENCODER_MEMORY
+    loads_it = bool(config.reward.match) or config.decoding.method == "rerank"
+    match = loads_it * config.resources.rollout_actors * _TEXT_ENCODER_MEMORY
     return _PROCESS_MEMORY + weights + batches * _BATCH_MEMORY + match
 
 
@@ -38,10 +41,10 @@ def cpu_seconds(context: RunContext, threads: int) -> float:
     torch.set_num_threads(threads)
     left, right = torch.ones(512, 1024, dtype=dtype), torch.ones(1024, 1024, dtype=dtype)
     seconds = min(timeit.repeat(lambda: left @ right, number=1, repeat=8))
-    return _flops(context) / (_EFFICIENCY[dtype] * 2 * left.numel() * len(right) / seconds)
+    return _flops(context, dtype) / (_EFFICIENCY[dtype] * 2 * left.numel() * len(right) / seconds)
 
 
-def _flops(context: RunContext) -> float:
+def _flops(context: RunContext, dtype: torch.dtype) -> float:
     from rlcap.models.vlm.loading import load_config  # slow to import
 
     config, data, schedule = context.config, context.data, context.schedule
@@ -52,12 +55,14 @@ def _flops(context: RunContext) -> float:
     def forward(captions: float) -> float:
         return sizes.forward_flops(captions * corpus.mean_length)
 
+    is_int8 = config.precision == "auto" and dtype == torch.float32 and cpu_has_int8()
+    match = _MATCH_FLOPS / _INT8_SPEEDUP if is_int8 else _MATCH_FLOPS
     policy = config.policy
     completions = policy.completions * corpus.mean_length / 2
     rollouts = policy.samples * (1 + completions * policy.estimator.startswith("monte_carlo"))
     # A backward pass costs one more forward pass.
     policy_image = forward(rollouts) + (2 + bool(policy.kl_weight)) * forward(policy.samples + 1)
-    policy_image += context.uses_match * rollouts * _MATCH_FLOPS
+    policy_image += context.uses_match * rollouts * match
     policy_step = data.batch_size * policy_image
     policy_step += data.uncaptioned_per_batch * (
         policy_image + forward(config.reward.pseudo_references)
@@ -74,4 +79,7 @@ def _flops(context: RunContext) -> float:
         + d_steps * data.batch_size * forward(1)
         + validation,
     }
-    return sum(per_epoch[stage] for stage, _ in schedule.epochs) + _EXTRA_VALIDATIONS * validation
+    at_the_end = _EXTRA_VALIDATIONS * validation
+    if context.decoding.method == "rerank":  # for the pre-trained G and for the model
+        at_the_end += validation + 2 * len(data.validation_rows) * config.validation.beam * match
+    return sum(per_epoch[stage] for stage, _ in schedule.epochs) + at_the_end

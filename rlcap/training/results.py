@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcap.generators.confidence import ConfidenceFit
+from rlcap.generators.options import DecodingOptions
 from rlcap.generators.saved import SavedModel, SavedNetwork
 from rlcap.report.gallery import choose_gallery
 from rlcap.storage.folder import Folder
@@ -27,6 +28,9 @@ class Assessment(NamedTuple):
     confidence: ConfidenceFit | None = None
 
 
+_Assess = Callable[[SavedModel, list[str]], Assessment]
+
+
 class _Finalist(NamedTuple):
     model: SavedModel
     record: Record
@@ -39,18 +43,17 @@ def write_results(
     context: RunContext,
     best: Mapping[str, Mapping[str, Any]],
     first_record: Record,
-    assess: Callable[[SavedModel, list[str]], Assessment],
+    assess: _Assess,
 ) -> None:
     """Writes the models, and then the result, which marks the folder as finished.
 
-    `best` holds the `pretrained` and the `model` that beam search chose. If the latter is no better
-    by the decoding that ships, both folders get the former.
+    `best` holds the `pretrained` and the `model` that beam search chose.
     """
     config, data, metric = context.config, context.data, choosing_metric(context.config)
-    before = after = _finalist(context, best["pretrained"], assess)
-    if best["model"]["record"]["stage"] != before.record["stage"]:
-        candidate = _finalist(context, best["model"], assess)
-        after = candidate if is_better(candidate.record, before.record, config) else before
+    before, after = _finalists(context, best, context.decoding, assess)
+    score, beam_score = (r[f"val/{metric}"] for r in (after.record, best["model"]["record"]))
+    if context.decoding.method == "rerank" and score <= beam_score:
+        before, after = _finalists(context, best, replace(context.decoding, method="beam"), assess)
     before.model.save(folder / "pretrained")
     after.model.save(folder / "model")
 
@@ -71,7 +74,7 @@ def write_results(
         {
             "metric": metric,
             "base_metric": config.validation.metric,
-            "decoding": config.decoding.method,
+            "decoding": after.model.decoding.method,
             "score": after.record[f"val/{metric}"],
             "model": after.record,
             "pretrained": before.record,
@@ -84,10 +87,22 @@ def write_results(
     )
 
 
-def _finalist(
+def _finalists(
     context: RunContext,
-    best: Mapping[str, Any],
-    assess: Callable[[SavedModel, list[str]], Assessment],
+    best: Mapping[str, Mapping[str, Any]],
+    decoding: DecodingOptions,
+    assess: _Assess,
+) -> tuple[_Finalist, _Finalist]:
+    """The pre-trained G and the model. If rounds gain nothing by `decoding`, they are the same."""
+    before = _finalist(context, best["pretrained"], decoding, assess)
+    if best["model"]["record"]["stage"] == before.record["stage"]:
+        return before, before
+    after = _finalist(context, best["model"], decoding, assess)
+    return before, after if is_better(after.record, before.record, context.config) else before
+
+
+def _finalist(
+    context: RunContext, best: Mapping[str, Any], decoding: DecodingOptions, assess: _Assess
 ) -> _Finalist:
     networks, discriminator = context.networks, None
     if "discriminator" in best:
@@ -95,9 +110,9 @@ def _finalist(
         discriminator = SavedNetwork(weights, networks.discriminator_architecture)
     generator = SavedNetwork(best["weights"].numpy().tobytes(), networks.generator_architecture)
     dataset = context.dataset
-    model = SavedModel(
-        generator, discriminator, networks.vocabulary, dataset.encoder, context.decoding, {}
-    )
+    model = SavedModel(generator, discriminator, networks.vocabulary, dataset.encoder, decoding, {})
+    if dataset.embeddings is not None:
+        model = replace(model, image_text_model=dataset.image_text_model)
     assessment = assess(model, best["captions"])
     examples = assessment.captions[: len(context.data.example_rows)]
     record = best["record"] | assessment.scores | {"captions": examples}
@@ -106,6 +121,7 @@ def _finalist(
         # A model may be shared, so it names none of the user's folders.
         "config": context.config.model_dump(mode="json", exclude=_LOCAL_SETTINGS),
         "validation": {key: v for key, v in record.items() if key.startswith(_MODEL_FIELDS)},
+        "beam_validation": {k: v for k, v in best["record"].items() if k.startswith("val/")},
     }
     trained_on = networks.inherited_record.with_training_on(dataset)
     model = replace(

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from rlcap.generators.house_rules import HouseRules
+from rlcap.generators.reranking import TextEncoder, load_text_encoder
 from rlcap.generators.sampling import no_reward
 from rlcap.generators.words import WordConverter
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
-from rlcap.models.encoder_names import BaseModelId
 from rlcap.rl.dense_cider import DenseCider
 from rlcap.rl.rewards import (
-    TextEncoder,
     centered,
     cider_for,
     cider_reward,
@@ -71,7 +70,7 @@ class RewardBuilder:
         embeddings = self._context.dataset.embeddings
         assert embeddings is not None
         images = centered(embeddings[batch.rows], self._center).to(self._device)
-        return match_reward(self._text_encoder, self._tokenizer, images)
+        return match_reward(self.text_encoder, self._tokenizer, images)
 
     def cider(self, batch: RewardBatch, images: Tensor, captions: Tensor) -> Tensor:
         """CIDEr-D against an image's human captions or, if it has none, its pseudo-references."""
@@ -123,8 +122,6 @@ class RewardBuilder:
         return share * mean_direction(dataset.embeddings[: dataset.training_size])
 
     @cached_property
-    def _text_encoder(self) -> TextEncoder:
-        from rlcap.models.siglip import SiglipTextEncoder  # slow to import
-
-        base = BaseModelId.parse(str(self._context.dataset.image_text_model))
-        return SiglipTextEncoder(base, self._device, self._context.config.precision)
+    def text_encoder(self) -> TextEncoder:
+        name, precision = self._context.dataset.image_text_model, self._context.config.precision
+        return load_text_encoder(str(name), self._device, precision)

@@ -1,6 +1,6 @@
 """A rollout actor's work, without Ray: sampling and rewarding with frozen copies of G and D."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -93,23 +93,39 @@ class RolloutWorker:
         return np.concatenate(parts)
 
     def caption(self, images: np.ndarray) -> list[str]:
-        """Uses beam search, since consensus takes many times as long and needs a trained D."""
+        """Uses beam search, since the other methods take longer, and consensus needs D."""
         captions = self._decoder.caption_stored(self._features, images)
         self.generator.release_memory()
         return captions
 
-    def caption_as_shipped(
+    def caption_as_shipped(self, model: SavedModel, images: np.ndarray) -> list[str]:
+        """With the D and the decoding of `model`."""
+        return self._decode_as_shipped(Decoder.caption_stored, model, images)
+
+    def signals_as_shipped(
         self, model: SavedModel, images: np.ndarray
     ) -> tuple[list[str], np.ndarray]:
-        """With the D and the decoding of `model`, and the signals that confidence is fitted on."""
-        discriminator = model.frozen_discriminator(self._features.device)
-        decoder = Decoder(self.generator, discriminator, model.vocabulary, model.decoding)
-        return decoder.signals_stored(self._features, images)
+        """As `caption_as_shipped`, with the signals that confidence is fitted on."""
+        return self._decode_as_shipped(Decoder.signals_stored, model, images)
 
     def function(self, images: np.ndarray, captions: list[str]) -> np.ndarray:
         """What the user's reward function gives one caption of each image."""
         name, dataset = str(self._context.config.reward.function), self._context.dataset
         return call_function(name, captions, photo_infos(dataset, images)).cpu().numpy()
+
+    def _decode_as_shipped[Result](
+        self, decode: Callable[..., Result], model: SavedModel, images: np.ndarray
+    ) -> Result:
+        text_encoder = embeddings = None
+        if model.decoding.method == "rerank":
+            assert self._context.dataset.embeddings is not None
+            text_encoder = self._rewards.text_encoder
+            embeddings = self._context.dataset.embeddings[images]
+        networks = self.generator, model.frozen_discriminator(self._features.device)
+        decoder = Decoder(*networks, model.vocabulary, model.decoding, text_encoder)
+        result = decode(decoder, self._features, images, embeddings)
+        self.generator.release_memory()
+        return result
 
     def _batches(
         self, images: np.ndarray, keys: np.ndarray, samples: int, rewarded: bool = True

@@ -41,7 +41,7 @@ def test_describing_gives_the_same_rows_in_any_batch(decoding):
     rows = [row for row in rows if not row.error]
     assert [row.caption for row in rows] == [text for _, text in one.stream(PHOTOS, **decoding)]
     assert all(0 < row.confidence < 1 for row in rows)
-    loaded = one.describe_loaded([*map(one.load_photo, PHOTOS)], **decoding)
+    loaded = one.describe_loaded([*map(one.photo_loader(**decoding), PHOTOS)], **decoding)
     found = [row.confidence for own in loaded for row in own]
     assert found == pytest.approx([row.confidence for row in rows], abs=1e-4)
 

@@ -111,15 +111,19 @@ def test_the_card_has_the_licence_and_only_scores_of_the_exports_own_decoding(
     done = invoke("export", model, "--out", out)
     for text in (done.stdout, (out / "README.md").read_text()):
         assert all(each in text for each in ("CIDEr 0.625", "licence is unknown", "confidence"))
-        assert "reranking" not in text
+        assert "this model uses in rlcap" not in text
 
     (base / "README.md").write_text("---\nlicense: other\nlicense_name: research\n---\nA base.")
     (base / "LICENSE").write_text("Terms.")
     saved = SavedModel.open(model)
+    both = VALIDATION | {"beam_validation": {f"val/{name}": 0.5 for name in METRICS}}
+    replace(saved, decoding=DecodingOptions("rerank"), provenance=both).save(Folder.at(model))
+    assert rlcap.export(model, out)["scores"]["CIDEr"] == 0.5
+    assert "Reranking" in (out / "README.md").read_text()
     replace(saved, decoding=DecodingOptions("consensus")).save(Folder.at(model))
     assert rlcap.export(model, out)["scores"] is None
     card = (out / "README.md").read_text()
-    assert all(each in card for each in ("license_name: research", "not been scored", "reranking"))
+    assert all(each in card for each in ("license_name: research", "not been scored", "Consensus"))
     assert (out / "LICENSE").read_text() == "Terms."
 
     done = invoke("export", model, "--out", out, "--data", scene_photos, "--json")

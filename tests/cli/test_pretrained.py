@@ -46,9 +46,11 @@ def test_training_beats_the_base_and_saves_only_the_adapters(trained, data, base
     model, history = trained / "model", history_of(Folder.at(trained))
     assert {record["stage"] for record in history} == {"pre-train G", "pre-train D", "adversarial"}
     scores, untrained = (rlcap.evaluate(each, data, split="val") for each in (model, base))
-    assert scores["CIDEr"] == pytest.approx(max(record.get("val/CIDEr", 0) for record in history))
+    result = json.loads((trained / "result.json").read_text())
+    assert scores["CIDEr"] == pytest.approx(result["score"])
+    assert result["score"] >= max(record.get("val/CIDEr", 0) for record in history)
     assert scores["Bleu_1"] > untrained["Bleu_1"] + 0.3
-    floors = json.loads((trained / "result.json").read_text())["floors"]
+    floors = result["floors"]
     assert floors["untrained"]["val/Bleu_1"] == pytest.approx(untrained["Bleu_1"], abs=0.1)
     assert floors["nearest"]["val/Bleu_1"] > 0.4
     last = history[-1]
@@ -70,7 +72,13 @@ def test_training_beats_the_base_and_saves_only_the_adapters(trained, data, base
 
 
 @pytest.mark.parametrize(
-    "options", [["--method", "consensus"], ["--top-p", 0.9, "--count", 2], ["--beam", 2]]
+    "options",
+    [
+        ["--method", "consensus"],
+        ["--method", "rerank"],
+        ["--top-p", 0.9, "--count", 2],
+        ["--beam", 2],
+    ],
 )
 def test_every_way_to_decode_keeps_a_limit_in_words(trained, scene_photos, options):
     photo = min(scene_photos.glob("*.png"))
@@ -86,7 +94,8 @@ def test_a_run_starts_from_a_models_adapters_and_an_lstm_takes_the_same_data(
     short |= {"reward.discriminator": 0, "resources": {"cpus": 1, "gpus": 0}}
     rlcap.train({"start_from": str(trained / "model"), **short}, data=data, out=tmp_path / "child")
     start = history_of(Folder.at(tmp_path / "child"))[0]
-    assert start["val/CIDEr"] == json.loads((trained / "result.json").read_text())["score"]
+    provenance = json.loads((trained / "model/model.json").read_text())["provenance"]
+    assert start["val/CIDEr"] == provenance["beam_validation"]["val/CIDEr"]
 
     rlcap.train("quick", data=data, out=tmp_path / "lstm", overrides=short)
     generator = json.loads((tmp_path / "lstm/model/model.json").read_text())["generator"]

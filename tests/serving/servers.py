@@ -36,8 +36,8 @@ class ShadeCaptioner:
         self.batches, self.open = [], threading.Event()
         self.open.set()
 
-    def load_photo(self, file):
-        return load_photo(file, 2)
+    def photo_loader(self):
+        return lambda file: load_photo(file, 2)
 
     def describe_loaded(self, arrays):
         self.batches.append(shades := [int(array[0, 0, 0]) for array in arrays])

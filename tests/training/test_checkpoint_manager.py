@@ -76,3 +76,25 @@ def test_the_result_is_for_the_decoding_that_ships_and_it_has_the_last_word(
         for n in ("model", "pretrained")
     ]
     assert (files[0] == files[1]) == (winner == 0)
+
+
+@pytest.mark.parametrize(
+    ("grounded", "reranked", "method"),
+    [(True, 2.5, "rerank"), (True, 2.0, "beam"), (False, 9.0, "beam")],
+)
+def test_reranking_ships_only_where_it_beats_beam_search(
+    tiny, grounded_scene_data, tmp_path, grounded, reranked, method
+):
+    def assess(model, beam_captions):
+        best = reranked if model.decoding.method == "rerank" else 2.0
+        score = best - 1 + model.generator.weights[0]
+        return Assessment(["a"] * 8, {"val/CIDEr": score}, {"CIDEr": np.full(8, score)})
+
+    data = {"data.path": str(grounded_scene_data)} if grounded else {}
+    after_epochs(tmp_path, tiny({"decoding.method": "rerank", **data}), [1], [2]).export(assess)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["decoding"], result["score"]) == (method, reranked if method == "rerank" else 2)
+    for name, beam_score in (("pretrained", 1), ("model", 2)):
+        model = SavedModel.open(tmp_path / name)
+        assert (model.decoding.method, bool(model.image_text_model)) == (method, grounded)
+        assert model.provenance["beam_validation"]["val/CIDEr"] == beam_score

@@ -104,8 +104,9 @@ class VLMGenerator(Generator):
         return self._sizes.rows_at_once(self.max_length, self.device)
 
     def release_memory(self) -> None:
-        """Its large blocks of ever new sizes would otherwise fragment the heap."""
-        release_freed_memory()
+        """On a CPU, its large blocks of ever new sizes would otherwise fragment the heap."""
+        if self.device.type == "cpu":
+            release_freed_memory()
 
     def backward_passes_at_once(self) -> int:
         return batches_at_once(self.device)

@@ -85,7 +85,7 @@ class GeneratorKind(Schema):
 
 
 class Decoding(Arguments):
-    method: Literal["beam", "sample", "consensus"] = optional()
+    method: Literal["beam", "rerank", "sample", "consensus"] = optional()
     beam: int = Field(ge=1, le=100)
     length_bonus: float = Field(default=0, ge=-10, le=10)
     ban: list[str] = optional()
@@ -96,6 +96,7 @@ class Decoding(Arguments):
 
 class ModelManifest(Schema):
     encoder: str = Field(min_length=1, pattern=r"^[^\x00]*$")
+    image_text_model: str | None = Field(pattern=r"^siglip:[^\x00]+$")
     vocabulary: list[str] = Field(min_length=2)
     unit: Literal["word", "character"]
     generator: Any

@@ -126,7 +126,7 @@ class Trial(Schema):
 class Result(Schema):
     metric: Literal[_Metric, "objective"]
     base_metric: _Metric = optional()
-    decoding: Literal["beam", "consensus"] = optional()
+    decoding: Literal["beam", "rerank", "consensus"] = optional()
     score: Number
     model: BestEpoch
     pretrained: BestEpoch

@@ -1,0 +1,40 @@
+"""Chooses among a beam's captions with the image-text model's match."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rlcap.generators.interface import Tokenizer
+from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.vlm.files import pin
+
+TextEncoder = Callable[[Sequence[str]], Tensor]
+"""An image-text model's embeddings [R, D] of some texts."""
+
+MATCH_WEIGHT = 100  # about the factor by which SigLIP itself turns a cosine into a logit
+
+
+def load_text_encoder(name: str, device: torch.device, precision: str = "auto") -> TextEncoder:
+    from rlcap.models.siglip import SiglipTextEncoder  # slow to import
+
+    return SiglipTextEncoder(pin(BaseModelId.parse(name)), device, precision)
+
+
+def match_order(
+    encode: TextEncoder,
+    tokenizer: Tokenizer,
+    embeddings: Tensor,
+    captions: Tensor,
+    log_probs: Tensor,
+) -> Tensor:
+    """The indices [B, K] of captions [B, K, T], by their log-probability plus their match.
+
+    `embeddings` [B, D] are the images'. A caption with a log-probability of -inf stays last.
+    """
+    scores, finished = log_probs.clone(), log_probs.isfinite()
+    if len(images := finished.nonzero()[:, 0]):
+        texts = encode(tokenizer.decode(captions[finished].tolist()))
+        scores[finished] += MATCH_WEIGHT * (texts * F.normalize(embeddings.float())[images]).sum(1)
+    return scores.sort(dim=1, descending=True, stable=True).indices
