@@ -12,8 +12,8 @@ reward:
   match: 1
   match_centering: 0.5
 decoding:
-  method: rerank
-  length_bonus: 0.5
+  method: beam
+  length_bonus: 0.25
 validation:
   images: 500
 schedule:

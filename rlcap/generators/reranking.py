@@ -13,7 +13,7 @@ from rlcap.models.vlm.files import pin
 TextEncoder = Callable[[Sequence[str]], Tensor]
 """An image-text model's embeddings [R, D] of some texts."""
 
-MATCH_WEIGHT = 100  # about the factor by which SigLIP itself turns a cosine into a logit
+MATCH_WEIGHT = 50  # from 25 to 100 scores about the same. SigLIP's own logits use about 110.
 
 
 def load_text_encoder(name: str, device: torch.device, precision: str = "auto") -> TextEncoder:
