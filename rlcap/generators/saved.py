@@ -27,6 +27,7 @@ from rlcap.models.encoder_names import (
     DEFAULT_IMAGE_TEXT_MODEL,
     BaseModelId,
     encoder_name,
+    is_siglip,
     is_vlm,
     same_encoder,
     short_name,
@@ -75,12 +76,13 @@ class SavedModel:
     confidence: ConfidenceFit | None = None
     """Without a fit, captions get the confidence of `confidence.PRIOR`."""
     image_text_model: str | None = None
-    """That of the dataset that it was trained on, if there was one."""
+    """That of its dataset. One from a folder is named only if the model reranks with it."""
 
     @property
     def reranker(self) -> str:
         """The image-text model that reranks its captions, if the decoding asks for that."""
-        return self.image_text_model or encoder_name(DEFAULT_IMAGE_TEXT_MODEL)
+        default = self.encoder if is_siglip(self.encoder) else DEFAULT_IMAGE_TEXT_MODEL
+        return self.image_text_model or encoder_name(default)
 
     def save(self, folder: Folder) -> None:
         """The manifest is removed first and written last, so a half-written model never loads."""

@@ -9,6 +9,7 @@ import numpy as np
 from rlcap.generators.confidence import ConfidenceFit
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.saved import SavedModel, SavedNetwork
+from rlcap.models.encoder_names import BaseModelId
 from rlcap.report.gallery import choose_gallery
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import CAPTIONS, RESULT, SCORES
@@ -111,8 +112,10 @@ def _finalist(
     generator = SavedNetwork(best["weights"].numpy().tobytes(), networks.generator_architecture)
     dataset = context.dataset
     model = SavedModel(generator, discriminator, networks.vocabulary, dataset.encoder, decoding, {})
-    if dataset.embeddings is not None:
-        model = replace(model, image_text_model=dataset.image_text_model)
+    matcher = str(dataset.image_text_model)
+    is_private = BaseModelId.parse(matcher).is_folder and decoding.method != "rerank"
+    if dataset.embeddings is not None and not is_private:
+        model = replace(model, image_text_model=matcher)
     assessment = assess(model, best["captions"])
     examples = assessment.captions[: len(context.data.example_rows)]
     record = best["record"] | assessment.scores | {"captions": examples}

@@ -98,7 +98,7 @@ def test_an_encoder_that_is_the_image_text_model_reads_a_photo_once(
     result = json.loads((tmp_path / "run/result.json").read_text())
     scores = rlcap.evaluate(model := tmp_path / "run/model", data, split="val")
     assert result["score"] == pytest.approx(scores["CIDEr"])
-    assert SavedModel.open(model).image_text_model == Dataset(data).encoder
+    assert SavedModel.open(model).reranker == Dataset(data).encoder
 
     expected, captioner = evaluated(model, data, method="rerank"), rlcap.Captioner.load(model)
     photos = [scene_photos / name for name in expected]

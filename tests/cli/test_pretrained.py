@@ -7,10 +7,12 @@ import pytest
 import torch
 
 import rlcap
+from rlcap.data.store import Dataset
 from rlcap.distributed.learner import LearnerGroup
 from rlcap.distributed.worker_group import WorkerGroup
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of
+from tests.api.test_reranking_models import save_reranking
 from tests.commands import Running, assert_same_end, invoke
 from tests.tiny_vlms import save_tiny_vlm
 
@@ -77,7 +79,6 @@ def test_training_beats_the_base_and_saves_only_the_adapters(trained, data, base
     "options",
     [
         ["--method", "consensus"],
-        ["--method", "rerank"],
         ["--top-p", 0.9, "--count", 2],
         ["--beam", 2],
     ],
@@ -87,6 +88,16 @@ def test_every_way_to_decode_keeps_a_limit_in_words(trained, scene_photos, optio
     done = invoke("caption", trained / "model", photo, *options, "--max-length", 4, "--json")
     lengths = [len(row["caption"].split()) for row in json.loads(done.stdout)]
     assert 1 <= min(lengths) <= max(lengths) <= 4
+
+
+def test_reranking_gives_the_same_captions_from_photos_as_from_the_dataset(
+    trained, data, scene_photos, tmp_path
+):
+    model = save_reranking(trained / "model", Dataset(data).image_text_model, tmp_path / "model")
+    rlcap.evaluate(model, data, results=(results := tmp_path / "results.json"))
+    stored = {entry["image_id"]: entry["caption"] for entry in json.loads(results.read_text())}
+    captioner, photos = rlcap.Captioner.load(model), [scene_photos / name for name in stored]
+    assert captioner.caption(photos) == list(stored.values()) != captioner.caption(photos, beam=8)
 
 
 def test_a_run_starts_from_a_models_adapters_and_an_lstm_takes_the_same_data(

@@ -64,6 +64,12 @@ def test_version_4_keeps_its_rules_its_confidence_and_its_uncaptioned_photos():
     assert (len(dataset.uncaptioned_rows), dataset.embeddings.shape) == (4, (len(dataset.table), 4))
 
 
+def test_a_model_reranks_with_its_own_image_text_model_from_version_6_on():
+    older, newer = (SavedModel.open(STORED / name / "model").reranker for name in ("v5", "v6"))
+    assert older == "siglip:google/siglip2-base-patch16-224"
+    assert newer == Dataset(STORED / "v4/data").image_text_model
+
+
 def test_a_run_of_version_4_keeps_its_match_and_its_consensus(tmp_path):
     run, stored = Folder.at(STORED / "v4/unfinished-run"), STORED / "v4"
     assert "reward.match_centering" not in run.read_json("run.json")

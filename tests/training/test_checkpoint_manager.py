@@ -96,5 +96,6 @@ def test_reranking_ships_only_where_it_beats_beam_search(
     assert (result["decoding"], result["score"]) == (method, reranked if method == "rerank" else 2)
     for name, beam_score in (("pretrained", 1), ("model", 2)):
         model = SavedModel.open(tmp_path / name)
-        assert (model.decoding.method, bool(model.image_text_model)) == (method, grounded)
+        assert model.decoding.method == method
+        assert bool(model.image_text_model) == (method == "rerank")  # since it is a folder
         assert model.provenance["beam_validation"]["val/CIDEr"] == beam_score
