@@ -18,6 +18,7 @@ from tests.tiny_vlms import save_tiny_vlm
 
 # A random base needs a much higher rate than a trained one.
 SETTINGS = ["pretraining.learning_rate=0.02", "generator.rank=4", "resources={cpus: 1, gpus: 0}"]
+SETTINGS += ["decoding.length_bonus=0.5"]  # it stays unsure of each word, so it ends early
 
 
 @pytest.fixture(scope="module")

@@ -105,7 +105,7 @@ def test_the_command_answers_as_caption_does_and_finishes_on_sigterm(
             return connection.connect_ex(address) == 0
 
     def terminated_meanwhile(self, arrays, **decoding):
-        if arrays[0].any():  # and not the warm-up's black photo
+        if arrays[0][0].any():  # and not the warm-up's black photo
             os.kill(os.getpid(), signal.SIGTERM)
             until(lambda: not is_listening())
         return describe(self, arrays, **decoding)
