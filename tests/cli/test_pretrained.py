@@ -92,8 +92,9 @@ def test_every_way_to_decode_keeps_a_limit_in_words(trained, scene_photos, optio
 
 
 def test_reranking_gives_the_same_captions_from_photos_as_from_the_dataset(
-    trained, data, scene_photos, tmp_path
+    trained, data, scene_photos, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("rlcap.generators.reranking.MATCH_WEIGHT", 1e4)  # so that it decides
     model = save_reranking(trained / "model", Dataset(data).image_text_model, tmp_path / "model")
     rlcap.evaluate(model, data, results=(results := tmp_path / "results.json"))
     stored = {entry["image_id"]: entry["caption"] for entry in json.loads(results.read_text())}
