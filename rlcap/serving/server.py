@@ -65,6 +65,7 @@ class Server:
             interface="asgi3",
             lifespan="off",
             ws="none",
+            log_config=None,  # uvicorn's own would close every log handler of the process
             log_level="warning",  # an access log would repeat whatever a client puts in a URL
             server_header=False,
         )
