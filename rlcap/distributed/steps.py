@@ -102,15 +102,11 @@ class TrainingSteps:
             weights = self._learners.pack(self._learners.trainer.weights, version=now)
             self._workers.publish_generator(weights)
             self._learners.trainer.generator.release_memory()
-            learner_waits = is_slow and chunk.start == steps.start
-            return self._workers.sample(batches.rollout_request(chunk), learner_waits)
+            return self._workers.call_rollout_actors("sample", **batches.rollout_request(chunk))
 
-        # An LSTM's rollouts take about half as long as its updates. A pre-trained generator's take
-        # longer, so its actors are idle only once they have answered a segment's last request.
-        size, is_slow = steps_per_request(max_lag), self._context.networks.pretrained
+        size = steps_per_request(max_lag)
         for number, batch in enumerate(prefetch(batches, steps, max_lag, request, ray.get)):
-            is_last = number // size == (len(steps) - 1) // size
-            self._workers.lend_cores(is_last if is_slow else number % size >= size / 2)
+            self._workers.lend_cores(number % size >= size / 2)
             yield batch
 
     def _next(self, rollouts: Iterator[Arrays], step: int) -> Arrays:

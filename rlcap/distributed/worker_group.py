@@ -11,7 +11,6 @@ from rlcap.distributed.rollout_actor import RequestState
 from rlcap.distributed.weights import PackedWeights
 from rlcap.runtime.devices import configure_process
 from rlcap.training.context import RunContext
-from rlcap.training.prefetch import Arrays
 
 _IMAGES_PER_THREAD = 16  # with fewer in a batch, more threads hardly speed up an LSTM's update
 
@@ -33,8 +32,9 @@ class WorkerGroup:
         """The weights of G as pre-training left it."""
         self.match_scale = 1.0
         plan, images = self._sequential_plan, context.data.batch_size
+        # A pre-trained generator's rollouts take longer than its updates, so they free no cores.
         is_worth_it = images >= _IMAGES_PER_THREAD * plan.learner.threads
-        self._lends_cores = plan.shares_cores and (is_worth_it or context.networks.pretrained)
+        self._lends_cores = plan.shares_cores and is_worth_it and not context.networks.pretrained
         self._running: list[ray.ObjectRef] = []
         self.set_concurrent(False)
 
@@ -48,8 +48,8 @@ class WorkerGroup:
     def lend_cores(self, lend: bool) -> None:
         """Waits for the actors and gives the learner their cores, or takes those back.
 
-        The caller decides by the step's number and never by timing, since the number of threads
-        changes the rounding.
+        An LSTM's rollouts take about half as long as its updates. The caller decides by the step's
+        number and never by timing, since the number of threads changes the rounding.
         """
         if self._lends_cores:
             if lend:
@@ -66,26 +66,12 @@ class WorkerGroup:
         self._latest_discriminator = latest = self.discriminator.publish.remote()
         self._reward_weights = previous if self._concurrent and previous else latest
 
-    def sample(self, arrays: Arrays, learner_waits: bool) -> list[ray.ObjectRef]:
-        """Rewarded samples. While the learner has nothing else to do, they also use its cores."""
-        plan = self._sequential_plan if learner_waits and self._lends_cores else self.plan
-        return self._call("sample", (), arrays, plan.rollouts.threads, self._reward_weights)
-
     def call_rollout_actors(
         self, method: str, *arguments: Any, **arrays: np.ndarray
     ) -> list[ray.ObjectRef]:
         """Each array has one row for each image. The rows are divided among the actors."""
-        return self._call(method, arguments, arrays, self.plan.rollouts.threads, None)
-
-    def _call(
-        self,
-        method: str,
-        arguments: tuple[Any, ...],
-        arrays: Arrays,
-        threads: int,
-        discriminator: ray.ObjectRef | None,
-    ) -> list[ray.ObjectRef]:
-        count = len(arrays["images"])
+        count, threads = len(arrays["images"]), self.plan.rollouts.threads
+        discriminator = self._reward_weights if method == "sample" else None
         state = RequestState(
             self._context, self._generator, discriminator, self.reference, self.match_scale, threads
         )

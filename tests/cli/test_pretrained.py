@@ -8,8 +8,6 @@ import torch
 
 import rlcap
 from rlcap.data.store import Dataset
-from rlcap.distributed.learner import LearnerGroup
-from rlcap.distributed.worker_group import WorkerGroup
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of
 from tests.api.test_reranking_models import save_reranking
@@ -115,26 +113,6 @@ def test_a_run_starts_from_a_models_adapters_and_an_lstm_takes_the_same_data(
     rlcap.train("quick", data=data, out=tmp_path / "lstm", overrides=short)
     generator = json.loads((tmp_path / "lstm/model/model.json").read_text())["generator"]
     assert (generator["kind"], generator["grid_shape"]) == ("lstm", [4, 32])
-
-
-@pytest.mark.usefixtures("shared_ray")
-def test_a_side_that_works_alone_in_a_round_gets_both_cores(data, tmp_path, monkeypatch):
-    call, update, actors, learner = WorkerGroup._call, LearnerGroup.update, [], []
-
-    def spy_on_call(self, method, arguments, arrays, threads, discriminator):
-        actors.extend([threads] * (method == "sample"))
-        return call(self, method, arguments, arrays, threads, discriminator)
-
-    def spy_on_update(self, step, rollouts):
-        learner.extend([torch.get_num_threads()] * bool(rollouts))
-        return update(self, step, rollouts)
-
-    monkeypatch.setattr(WorkerGroup, "_call", spy_on_call)
-    monkeypatch.setattr(LearnerGroup, "update", spy_on_update)
-    schedule = {"generator_pretrain_epochs": 1, "adversarial_epochs": 1, "epoch_images": 40}
-    settings = {"schedule": schedule, "resources": {"cpus": 2, "gpus": 0}}
-    rlcap.train(settings, data=data, out=tmp_path)
-    assert (actors, learner) == ([2, 1, 1], [1] * 8 + [2] * 2)
 
 
 def test_the_environment_takes_the_models_own_tokens(trained, data):

@@ -29,7 +29,7 @@ def finish(algorithm):
 
 
 def sample(algorithm):
-    parts = ray.get(algorithm.workers.sample(BATCH, learner_waits=False))
+    parts = ray.get(algorithm.workers.call_rollout_actors("sample", **BATCH))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
