@@ -23,6 +23,10 @@ class RunContext:
 
     def __init__(self, config: Config, fingerprint: str | None = None) -> None:
         self.config, self._fingerprint = config, fingerprint
+        # Built now, so that bad house rules are refused before any work.
+        self._decoding = DecodingOptions(
+            beam=config.validation.beam, **config.decoding.model_dump()
+        )
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -58,10 +62,9 @@ class RunContext:
 
     @cached_property
     def decoding(self) -> DecodingOptions:
-        settings = self.config.decoding.model_dump()
-        if settings["method"] == "rerank" and self.dataset.embeddings is None:
-            settings["method"] = "beam"
-        return DecodingOptions(beam=self.config.validation.beam, **settings)
+        if self._decoding.method == "rerank" and self.dataset.embeddings is None:
+            return self._decoding.updated(method="beam")
+        return self._decoding
 
     @property
     def loads_image_text_model(self) -> bool:

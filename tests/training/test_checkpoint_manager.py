@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from rlcap import UserError
 from rlcap.generators.saved import SavedModel
 from rlcap.storage.folder import Folder
 from rlcap.training.checkpoint_manager import CheckpointManager
@@ -99,3 +100,8 @@ def test_reranking_ships_only_where_it_beats_beam_search(
         assert model.decoding.method == method
         assert bool(model.image_text_model) == (method == "rerank")  # since it is a folder
         assert model.provenance["beam_validation"]["val/CIDEr"] == beam_score
+
+
+def test_bad_house_rules_are_refused_before_the_dataset_is_opened(tiny):
+    with pytest.raises(UserError, match="characters"):
+        RunContext(tiny({"decoding.max_characters": 2, "data.path": "nowhere"}))
