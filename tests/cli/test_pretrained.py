@@ -104,6 +104,7 @@ def test_a_run_starts_from_a_models_adapters_and_an_lstm_takes_the_same_data(
     trained, data, tmp_path
 ):
     short = {"schedule": {"generator_pretrain_epochs": 1, "adversarial_epochs": 0}}
+    short |= {"decoding.length_bonus": 0.5}  # as in SETTINGS
     short |= {"reward.discriminator": 0, "resources": {"cpus": 1, "gpus": 0}}
     rlcap.train({"start_from": str(trained / "model"), **short}, data=data, out=tmp_path / "child")
     start = history_of(Folder.at(tmp_path / "child"))[0]
