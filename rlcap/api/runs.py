@@ -20,12 +20,18 @@ from rlcap.data.store import TABLE
 from rlcap.distributed.address import LOCAL, choose_address, default_cluster
 from rlcap.distributed.nodes import usable_nodes
 from rlcap.distributed.preflight import check_nodes
-from rlcap.distributed.resources import ResourcePlan, first_card_reserved, plan_resources
+from rlcap.distributed.resources import (
+    ResourcePlan,
+    cluster_nodes,
+    first_card_reserved,
+    plan_resources,
+    trials_at_once,
+)
 from rlcap.distributed.startup import ray_session
 from rlcap.models.encoder_names import BaseModelId, encoder_name, is_vlm
 from rlcap.report.dashboard import tensorboard
 from rlcap.report.page import write_report
-from rlcap.runtime.console import say
+from rlcap.runtime.console import describe_duration, say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.storage.formats import CACHE, RUN
@@ -38,9 +44,11 @@ from rlcap.storage.runs import (
     settings_to_keep,
 )
 from rlcap.training.context import RunContext
-from rlcap.training.forecast import trial_memory
+from rlcap.training.forecast import cpu_seconds, trial_memory
 from rlcap.training.notices import notices
 from rlcap.training.user_reward import find_function
+from rlcap.tuning.duration import search_seconds
+from rlcap.tuning.space import TrialPlan
 
 # These may differ when a run resumes: the dataset may have moved, and the hardware may be other.
 _MAY_CHANGE = ("data.path", "cache", "resources.", "search.")
@@ -86,36 +94,37 @@ def open_run(
     identity: dict[str, Any],
     origin: Origin,
     *,
-    concurrent_trials: int = 1,
+    trials: TrialPlan | None = None,
     address: str | None = None,
     dashboard: bool = False,
 ) -> Iterator[OpenRun]:
     """Locks the folder, starts Ray and prepares the data. It writes the report at the end.
 
     `identity` holds what, besides the settings, must be the same when the run is resumed.
+    `trials` are those of a search.
     """
     context = RunContext(config).checked() if config.data.path else None
     ignored = (*_MAY_CHANGE, "data.") if context else _MAY_CHANGE
     identity = identity | {
         k: v for k, v in settings_of(config).items() if not k.startswith(ignored)
     }
+    concurrent = min(trials.total, config.search.concurrent or trials.total) if trials else 1
     with run.claim(RUN) as manifest, ExitStack() as stack:
         check_same(run, manifest, identity)
         plan = None
         if not is_finished(run):
             if config.cache:
                 Folder.at(config.cache).share(CACHE)
-            is_search = identity["command"] == "tune"
-            if is_search:
+            if trials:
                 address = choose_address(address)
             elif default_cluster():  # its first learner runs in this process
                 say("`train` uses only this machine. `tune` uses the cluster.")
             ray_dashboard = stack.enter_context(ray_session(address, dashboard))
             encoder = encoder_name(context.dataset.encoder if context else str(config.data.encoder))
             nodes, memory = usable_nodes(config.resources.gpus), trial_memory(config, encoder)
-            plan = plan_resources(config.resources, nodes, concurrent_trials, memory)
+            plan = plan_resources(config.resources, nodes, concurrent, memory)
             check_nodes(run, config, _frozen_models(config, encoder, context))
-            if plan.has_several_cards and not is_search:
+            if plan.has_several_cards and not trials:
                 stack.enter_context(first_card_reserved(plan))
             if dashboard:
                 say(f"TensorBoard: {tensorboard(run.address)}")
@@ -128,11 +137,28 @@ def open_run(
         check_same(run, manifest, identity)
         if plan:
             on_this_cpu = not plan.learner.gpus and address in (None, LOCAL)
-            say("\n".join(notices(context, plan.learner.threads if on_this_cpu else None)))
+            say("\n".join(notices(context, on_this_cpu, is_search=bool(trials))))
+            if on_this_cpu and context.networks.pretrained:
+                say(_duration(context, trials, plan, concurrent))
             run.write_manifest(RUN, identity | origin.merged_with(manifest))
         yield OpenRun(context, plan)
         if plan or not run.has(REPORT):
             write_report(run.address)
+
+
+def _duration(
+    context: RunContext, trials: TrialPlan | None, plan: ResourcePlan, concurrent: int
+) -> str:
+    threads = plan.learner.threads
+    if not trials:
+        duration = describe_duration(cpu_seconds(context, threads).total)
+        return f"This schedule will take about {duration} on this machine's CPU."
+    at_once = min(concurrent, trials_at_once(plan, cluster_nodes()))
+    duration = describe_duration(search_seconds(context, trials, threads) / at_once)
+    return (
+        f"This search will take about {duration} on this machine's CPU, or less if it prunes "
+        "trials. search.minutes sets a limit."
+    )
 
 
 def _frozen_models(config: Config, encoder: str, context: RunContext | None) -> list[BaseModelId]:

@@ -62,7 +62,7 @@ def search(
         settings,
         {"command": "tune", "trials": described},
         origin,
-        concurrent_trials=min(trials.total, settings.search.concurrent or trials.total),
+        trials=trials,
         address=address,
         dashboard=dashboard,
     ) as (context, plan):

@@ -8,7 +8,11 @@ import ray
 
 from rlcap.distributed.weights import PackedWeights
 from rlcap.distributed.worker_group import WorkerGroup
-from rlcap.generators.confidence import fit_confidence
+from rlcap.generators.confidence import (
+    LSTM_CONFIDENCE_IMAGES,
+    VLM_CONFIDENCE_IMAGES,
+    fit_confidence,
+)
 from rlcap.generators.saved import SavedModel
 from rlcap.metrics.scorer import METRICS, metrics_of
 from rlcap.report.gallery import OBJECTIVE
@@ -18,7 +22,6 @@ from rlcap.training.context import RunContext
 from rlcap.training.results import Assessment
 
 _LSTM_IMAGES, _VLM_IMAGES = 512, 64  # on which D is validated; G has to caption each of them
-_LSTM_CONFIDENCE_IMAGES, _VLM_CONFIDENCE_IMAGES = 2000, 128
 
 
 class Validator:
@@ -55,7 +58,7 @@ class Validator:
         """
         workers, dataset, shipped = self._workers, self._context.dataset, ray.put(model)
         count = (
-            _VLM_CONFIDENCE_IMAGES if self._context.networks.pretrained else _LSTM_CONFIDENCE_IMAGES
+            VLM_CONFIDENCE_IMAGES if self._context.networks.pretrained else LSTM_CONFIDENCE_IMAGES
         )
         rows, others = np.split(self._rows, [count])
         workers.publish_generator(weights)

@@ -13,6 +13,9 @@ import safetensors.numpy
 
 from rlcap.generators.familiarity import Familiarity, fit_familiarity, sigmoid
 
+# The most validation photos that confidence is fitted on, for each kind of G.
+LSTM_CONFIDENCE_IMAGES, VLM_CONFIDENCE_IMAGES = 2000, 128
+
 # For the three signals of `Judge.signals`. They are typical of both generators on Flickr8k.
 _PRIOR_CENTER = np.array([0.62, 0.3, 0.0])
 _PRIOR_SCALE = np.array([0.1, 0.13, 1.0])

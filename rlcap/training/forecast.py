@@ -1,10 +1,12 @@
 """How long a run of the pre-trained generator will take on a CPU, and how much memory it needs."""
 
 import timeit
+from typing import NamedTuple
 
 import torch
 
 from rlcap.config.settings import Config
+from rlcap.generators.confidence import VLM_CONFIDENCE_IMAGES
 from rlcap.generators.vlm.sizes import ModelSizes
 from rlcap.models.encoder_names import BaseModelId, is_vlm
 from rlcap.models.vlm.files import weight_bytes
@@ -18,10 +20,20 @@ _BATCH_MEMORY = 1.2e9  # for a pre-trained generator's batch: a rollout actor ha
 _TEXT_ENCODER_MEMORY = 1e9  # for the image-text model's text side, in each rollout actor
 _MATCH_FLOPS = 11e9  # of that side, for one caption
 _INT8_SPEEDUP = 1.7
-_EXTRA_VALIDATIONS = 4  # in cost: the untrained model's, and the fits of confidence
+_SIGNALS_COST = 3  # of a photo's signals for confidence, in beam searches
 _PROMPT_TOKENS = 15  # around the image tokens
 # The share of a plain matrix product's rate that a whole run reaches.
 _EFFICIENCY = {torch.float32: 0.65, torch.bfloat16: 0.35}
+
+
+class Cost(NamedTuple):
+    epochs: list[float]
+    at_the_end: float
+    """For scoring the saved models, and fitting their confidence."""
+
+    @property
+    def total(self) -> float:
+        return sum(self.epochs) + self.at_the_end
 
 
 def trial_memory(config: Config, encoder: str) -> float:
@@ -35,16 +47,18 @@ def trial_memory(config: Config, encoder: str) -> float:
     return _PROCESS_MEMORY + weights + batches * _BATCH_MEMORY + match
 
 
-def cpu_seconds(context: RunContext, threads: int) -> float:
+def cpu_seconds(context: RunContext, threads: int) -> Cost:
     """The run's arithmetic, divided by the rate of a matrix product that is timed here."""
     dtype = compute_dtype(torch.device("cpu"), context.config.precision)
     torch.set_num_threads(threads)
     left, right = torch.ones(512, 1024, dtype=dtype), torch.ones(1024, 1024, dtype=dtype)
     seconds = min(timeit.repeat(lambda: left @ right, number=1, repeat=8))
-    return _flops(context, dtype) / (_EFFICIENCY[dtype] * 2 * left.numel() * len(right) / seconds)
+    rate = _EFFICIENCY[dtype] * 2 * left.numel() * len(right) / seconds
+    flops = _flops(context, dtype)
+    return Cost([each / rate for each in flops.epochs], flops.at_the_end / rate)
 
 
-def _flops(context: RunContext, dtype: torch.dtype) -> float:
+def _flops(context: RunContext, dtype: torch.dtype) -> Cost:
     from rlcap.models.vlm.loading import load_config  # slow to import
 
     config, data, schedule = context.config, context.data, context.schedule
@@ -70,7 +84,8 @@ def _flops(context: RunContext, dtype: torch.dtype) -> float:
     g_steps = len(schedule.policy_steps(0))
     d_steps = schedule.steps_per_epoch(Stage.ADVERSARIAL) - g_steps
     epoch_images = schedule.steps_per_epoch(Stage.PRETRAIN_G) * data.batch_size
-    validation = len(data.validation_rows) * forward(config.validation.beam)
+    validated, beam_search = len(data.validation_rows), forward(config.validation.beam)
+    validation = validated * beam_search
     per_epoch = {
         Stage.START: validation,
         Stage.PRETRAIN_G: epoch_images * 2 * forward(corpus.captions_per_image) + validation,
@@ -79,7 +94,10 @@ def _flops(context: RunContext, dtype: torch.dtype) -> float:
         + d_steps * data.batch_size * forward(1)
         + validation,
     }
-    at_the_end = _EXTRA_VALIDATIONS * validation
-    if context.decoding.method == "rerank":  # for the pre-trained G and for the model
-        at_the_end += validation + 2 * len(data.validation_rows) * config.validation.beam * match
-    return sum(per_epoch[stage] for stage, _ in schedule.epochs) + at_the_end
+    epochs = [per_epoch[stage] for stage, _ in schedule.epochs]
+    epochs[0] += validation  # of the untrained model
+    # Two models are saved: the best one, and the best before the rounds.
+    at_the_end = 2 * min(validated, VLM_CONFIDENCE_IMAGES) * _SIGNALS_COST * beam_search
+    if context.decoding.method == "rerank":
+        at_the_end += validation + 2 * validated * config.validation.beam * match
+    return Cost(epochs, at_the_end)

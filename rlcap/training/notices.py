@@ -9,20 +9,17 @@ from rlcap.models.encoder_names import (
     DEFAULT_LSTM_ENCODER,
     short_name,
 )
-from rlcap.runtime.console import describe_duration
 from rlcap.training.context import RunContext
-from rlcap.training.forecast import cpu_seconds
 
 _FEW_TRAINING_PHOTOS = 1000  # for an LSTM
 _MANY_TRAINING_PHOTOS = 5000  # with which an LSTM is useful
 _FEW_VALIDATION_PHOTOS = 100
 
 
-def notices(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
-    """`cpu_threads` is None if the run will not use this machine's CPU."""
+def notices(context: RunContext, on_this_cpu: bool, is_search: bool) -> Iterator[str]:
     networks = context.networks
-    yield from _pretrained(context, cpu_threads) if networks.pretrained else _lstm(context)
-    yield from _rounds(context)
+    yield from _pretrained(context, on_this_cpu) if networks.pretrained else _lstm(context)
+    yield from _rounds(context, is_search)
     if truncated := context.corpora.generator.truncated:
         yield (
             f"{truncated:,} training captions are cut to {networks.max_length} tokens. "
@@ -39,7 +36,7 @@ def notices(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
         )
 
 
-def _rounds(context: RunContext) -> Iterator[str]:
+def _rounds(context: RunContext, is_search: bool) -> Iterator[str]:
     config, data, dataset = context.config, context.data, context.dataset
     if not (rounds := config.schedule.adversarial_epochs):
         return
@@ -48,29 +45,29 @@ def _rounds(context: RunContext) -> Iterator[str]:
             "The dataset has no image-text model, so the discriminator's reward has no match. "
             f"`rlcap prepare` adds one with --image-text-model {DEFAULT_IMAGE_TEXT_MODEL}."
         )
-    if total := len(dataset.uncaptioned_rows):
+    total = len(dataset.uncaptioned_rows)
+    if total and is_search:  # how many of them a trial reaches depends on its schedule
+        yield f"Rounds also draw on the {total:,} uncaptioned photos."
+    elif total:
         steps = rounds * len(context.schedule.policy_steps(0))
         used = min(total, steps * data.uncaptioned_per_batch)
         advice = " More rounds, or a higher policy.uncaptioned_ratio, use more." * (used < total)
         yield f"Rounds also train on {used:,} of the {total:,} uncaptioned photos.{advice}"
 
 
-def _pretrained(context: RunContext, cpu_threads: int | None) -> Iterator[str]:
+def _pretrained(context: RunContext, on_this_cpu: bool) -> Iterator[str]:
     data = context.data
     photos, origin = data.dataset.training_size, context.config.start_from
     yield (
         f"Training LoRA adapters of {short_name(data.dataset.encoder)} on {photos:,} photos in "
         f"batches of {data.batch_size}" + (f", starting from those of {origin}." if origin else ".")
     )
-    if cpu_threads:
-        duration = describe_duration(cpu_seconds(context, cpu_threads))
-        yield f"This schedule will take about {duration} on this machine's CPU."
-        if photos >= _MANY_TRAINING_PHOTOS:
-            yield (
-                "With so many photos and no GPU, the LSTM is the better choice unless you need the "
-                "best captions: it trains in a small part of that time. Set generator.kind=lstm, "
-                f"or prepare the data with --encoder {DEFAULT_LSTM_ENCODER}."
-            )
+    if on_this_cpu and photos >= _MANY_TRAINING_PHOTOS:
+        yield (
+            "With so many photos and no GPU, the LSTM is the better choice unless you need the "
+            "best captions: it trains in a small part of the time. Set generator.kind=lstm, "
+            f"or prepare the data with --encoder {DEFAULT_LSTM_ENCODER}."
+        )
 
 
 def _lstm(context: RunContext) -> Iterator[str]:

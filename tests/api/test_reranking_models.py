@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-from dataclasses import replace
 
 import pytest
 import torch
@@ -11,17 +10,10 @@ import torch
 import rlcap
 from rlcap.data.store import Dataset
 from rlcap.generators.saved import SavedModel
-from rlcap.storage.folder import Folder
 from rlcap.training.context import RunContext
 from rlcap.training.rollout_worker import RolloutWorker
 from tests.commands import invoke
-
-
-def save_reranking(model, image_text_model, folder):
-    saved = SavedModel.open(model)
-    decoding = saved.decoding.updated(method="rerank", beam=8)
-    replace(saved, decoding=decoding, image_text_model=image_text_model).save(Folder.at(folder))
-    return folder
+from tests.saved_models import evaluated, save_reranking
 
 
 @pytest.fixture
@@ -30,18 +22,8 @@ def model(run, grounded_scene_data, tmp_path):
     return save_reranking(run / "model", name, tmp_path / "model")
 
 
-@pytest.fixture
-def evaluated(tmp_path):
-    def captions(model, data, **options):
-        rlcap.evaluate(model, data, results=tmp_path / "results.json", **options)
-        entries = json.loads((tmp_path / "results.json").read_text())
-        return {entry["image_id"]: entry["caption"] for entry in entries}
-
-    return captions
-
-
 def test_every_interface_gives_the_same_reranked_captions(
-    model, evaluated, grounded_scene_data, scene_data, scene_photos, tiny, tmp_path
+    model, grounded_scene_data, scene_data, scene_photos, tiny, tmp_path
 ):
     expected = evaluated(model, grounded_scene_data)
     assert expected != evaluated(model, grounded_scene_data, beam=8)
@@ -89,10 +71,10 @@ def test_beam_search_needs_no_image_text_model(run, scene_photos, tmp_path):
 
 
 def test_an_encoder_that_is_the_image_text_model_reads_a_photo_once(
-    tiny, tiny_siglip, scene_photos, evaluated, shared_ray, tmp_path, monkeypatch
+    tiny, tiny_siglip, scene_photos, shared_ray, tmp_path, monkeypatch
 ):
     rlcap.prepare(scene_photos, data := tmp_path / "data", encoder=str(tiny_siglip))
-    monkeypatch.setattr("rlcap.distributed.validation._LSTM_CONFIDENCE_IMAGES", 3)
+    monkeypatch.setattr("rlcap.distributed.validation.LSTM_CONFIDENCE_IMAGES", 3)
     short = {"schedule.generator_pretrain_epochs": 8, "schedule.adversarial_epochs": 0}
     rlcap.train(tiny(short), data=data, out=tmp_path / "run")
     result = json.loads((tmp_path / "run/result.json").read_text())

@@ -10,8 +10,8 @@ import rlcap
 from rlcap.data.store import Dataset
 from rlcap.storage.folder import Folder
 from rlcap.storage.runs import history_of
-from tests.api.test_reranking_models import save_reranking
 from tests.commands import Running, assert_same_end, invoke
+from tests.saved_models import evaluated, save_reranking
 from tests.tiny_vlms import save_tiny_vlm
 
 # A random base needs a much higher rate than a trained one.
@@ -40,7 +40,7 @@ def trained(data, build_once, shared_ray):
         done = invoke("train", "--data", data, "--out", folder, *SETTINGS)
         assert done.exit_code == 0, done.output
         assert "Training LoRA adapters" in done.stderr
-        assert "on this machine's CPU" in done.stderr
+        assert "This schedule will take about" in done.stderr
 
     return build_once("a pre-trained run", train)
 
@@ -65,9 +65,7 @@ def test_training_beats_the_base_and_saves_only_the_adapters(trained, data, base
     learner = torch.load(trained / "checkpoint.pt")["learner"]
     assert all("lora_" in name for part in ("generator", "average") for name in learner[part])
 
-    results = trained.parent / "pre-trained results.json"
-    rlcap.evaluate(model, data, results=results)
-    stored = {entry["image_id"]: entry["caption"] for entry in json.loads(results.read_text())}
+    stored = evaluated(model, data)
     photos = [scene_photos / name for name in stored]
     rows = json.loads(invoke("caption", model, *photos, "--json").stdout)
     assert [row["caption"] for row in rows] == list(stored.values())
@@ -94,10 +92,12 @@ def test_reranking_gives_the_same_captions_from_photos_as_from_the_dataset(
 ):
     monkeypatch.setattr("rlcap.generators.reranking.MATCH_WEIGHT", 1e4)  # so that it decides
     model = save_reranking(trained / "model", Dataset(data).image_text_model, tmp_path / "model")
-    rlcap.evaluate(model, data, results=(results := tmp_path / "results.json"))
-    stored = {entry["image_id"]: entry["caption"] for entry in json.loads(results.read_text())}
+    stored = evaluated(model, data)
     captioner, photos = rlcap.Captioner.load(model), [scene_photos / name for name in stored]
     assert captioner.caption(photos) == list(stored.values()) != captioner.caption(photos, beam=8)
+    short = captioner.caption(photos, max_length=4)
+    assert max(len(caption.split()) for caption in short) <= 4
+    assert short == list(evaluated(model, data, max_length=4).values()) != list(stored.values())
 
 
 def test_a_run_starts_from_a_models_adapters_and_an_lstm_takes_the_same_data(
@@ -148,6 +148,7 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, data, tmp_path):
 def test_a_search_with_no_config_tries_the_pretrained_recipes_epoch_counts(data, tmp_path):
     done = invoke("tune", "--data", data, "--out", tmp_path, *SETTINGS, "search.trials=2")
     assert done.exit_code == 0, done.output
+    assert "This search will take about" in done.stderr
     first, second = json.loads((tmp_path / "result.json").read_text())["trials"]
     assert all(first["settings"][key] != value for key, value in second["settings"].items())
     assert (tmp_path / "model/adapter_model.safetensors").exists()
