@@ -236,6 +236,14 @@ def tiny_vlm(tmp_path_factory):
     return of_family
 
 
+@pytest.fixture(scope="session")
+def token_data(scene_photos, tiny_vlm, tmp_path_factory):
+    """The scenes, prepared as a tiny SmolVLM's image tokens."""
+    folder = tmp_path_factory.mktemp("image tokens")
+    rlcap.prepare(scene_photos, folder, encoder=tiny_vlm().name)
+    return folder
+
+
 @pytest.fixture(params=["tree", "fixed shapes"])
 def layout(request, monkeypatch):
     """Runs a test with the CPU's prefix tree, and again with the fixed shapes that GPUs use."""

@@ -7,13 +7,6 @@ from rlcap.training.context import RunContext
 from rlcap.training.forecast import trial_memory
 
 
-@pytest.fixture(scope="module")
-def token_data(scene_photos, tiny_vlm, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("image tokens")
-    rlcap.prepare(scene_photos, folder, encoder=tiny_vlm().name)
-    return folder
-
-
 @pytest.mark.parametrize(
     ("config", "overrides", "kind"),
     [

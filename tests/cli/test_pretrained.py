@@ -41,6 +41,7 @@ def trained(data, build_once, shared_ray):
         assert done.exit_code == 0, done.output
         assert "Training LoRA adapters" in done.stderr
         assert "This schedule will take about" in done.stderr
+        assert "on this machine's CPU" in done.stderr
 
     return build_once("a pre-trained run", train)
 

@@ -1,6 +1,5 @@
 import pytest
 
-import rlcap
 from rlcap.config.files import load_config
 from rlcap.training.context import RunContext
 from rlcap.training.forecast import cpu_seconds
@@ -11,10 +10,8 @@ ROUNDS = "schedule.adversarial_epochs"
 
 
 @pytest.fixture(scope="module")
-def config(scene_photos, tiny_vlm, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("image tokens")
-    rlcap.prepare(scene_photos, folder, encoder=tiny_vlm().name)
-    return load_config("vlm", {"data.path": str(folder), "search.trials": None})
+def config(token_data):
+    return load_config("vlm", {"data.path": str(token_data), "search.trials": None})
 
 
 @pytest.fixture(autouse=True)
