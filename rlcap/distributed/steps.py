@@ -72,6 +72,8 @@ class TrainingSteps:
         """Starts D's training on new negatives. It runs in D's actor, beside G's next steps."""
         for start in range(0, len(steps), _NEGATIVES_AT_ONCE):
             chunk = steps[start : start + _NEGATIVES_AT_ONCE]
+            if self._workers.take_turns:
+                self._wait_for_discriminator()
             negatives = self.generate_negatives(chunk)
             self._wait_for_discriminator()
             self._discriminator_update = self._workers.train_discriminator(chunk, negatives)

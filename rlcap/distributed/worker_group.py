@@ -45,6 +45,14 @@ class WorkerGroup:
         configure_process(self.plan.learner.threads)
         self._reward_weights = self._latest_discriminator = None
 
+    @property
+    def take_turns(self) -> bool:
+        """Whether each actor uses all of the same cores, so that two must not work at once.
+
+        Their threads would spin while they wait for each other.
+        """
+        return self._sequential_plan.shares_cores and not self._concurrent
+
     def lend_cores(self, lend: bool) -> None:
         """Waits for the actors and gives the learner their cores, or takes those back.
 

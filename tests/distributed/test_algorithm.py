@@ -118,6 +118,27 @@ def test_the_papers_recipe_runs_its_six_steps_in_order(algorithm, monkeypatch):
     assert (held_out["held_out/real"] + held_out["held_out/generated"]) / 2 > 0.7
 
 
+def test_on_shared_cores_no_negatives_are_sampled_while_the_discriminator_trains(
+    algorithm, monkeypatch
+):
+    gan, updates, unfinished = algorithm({"resources.cpus": 1, "resources.gpus": 0}), [], []
+    gan.train()
+    train, generate = gan.workers.train_discriminator, gan.steps.generate_negatives
+
+    def start_training(*arguments):
+        updates.append(train(*arguments))
+        return updates[-1]
+
+    def start_generating(steps):
+        unfinished.extend(ray.wait(updates, num_returns=len(updates) or 1, timeout=0)[1])
+        return generate(steps)
+
+    monkeypatch.setattr(gan.workers, "train_discriminator", start_training)
+    monkeypatch.setattr(gan.steps, "generate_negatives", start_generating)
+    gan.steps.train_discriminator(range(70))
+    assert (len(updates), unfinished) == (3, [])
+
+
 @pytest.mark.parametrize(
     ("estimator", "lag"),
     [("leave_one_out", 7), ("self_critical", 1), ("ppo", 3), ("monte_carlo_baseline", 0)],
