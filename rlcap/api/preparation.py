@@ -219,7 +219,8 @@ def _choose_uncaptioned(
     found: Sequence[CaptionedPhoto], captioned: Sequence[CaptionedPhoto], earlier: Dataset | None
 ) -> list[CaptionedPhoto]:
     if not found:
-        if earlier and (count := len(earlier.uncaptioned_rows)):
+        stored = earlier.column("digest", earlier.uncaptioned_rows) if earlier else []
+        if earlier and (count := len(set(stored) - {photo.digest for photo in captioned})):
             raise UserError(
                 f"{earlier.folder} has {count:,} uncaptioned photos, which this command would "
                 "remove. Give --uncaptioned again, or choose another folder."

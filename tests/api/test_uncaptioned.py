@@ -1,5 +1,6 @@
 """`prepare` with uncaptioned photos and an image-text model."""
 
+import csv
 import shutil
 
 import numpy as np
@@ -53,6 +54,29 @@ def test_a_dataset_gains_both_and_keeps_its_splits_and_features(
     with pytest.raises(rlcap.UserError, match="has the image-text model"):
         rlcap.prepare(scene_photos, out, uncaptioned=extra, image_text_model="none")
     assert (out / "dataset.arrow").stat().st_mtime_ns == written
+
+
+def test_uncaptioned_photos_that_got_captions_are_not_missed(
+    scene_data, scene_photos, uncaptioned_scenes, tmp_path
+):
+    out = shutil.copytree(scene_data, tmp_path / "data")
+    photos = shutil.copytree(scene_photos, tmp_path / "photos")
+    rlcap.prepare(photos, out, uncaptioned=uncaptioned_scenes)
+
+    def add_captions(paths):
+        with (photos / "captions.csv").open("a", newline="") as table:
+            for path in paths:
+                shutil.copy(path, photos)
+                csv.writer(table).writerow([path.name, "a shape", "train"])
+
+    first, *others = sorted(uncaptioned_scenes.glob("*.png"))
+    add_captions(others)
+    with pytest.raises(rlcap.UserError, match="has 1 uncaptioned"):
+        rlcap.prepare(photos, out)
+    add_captions([first])
+    summary = rlcap.prepare(photos, out)
+    assert (summary["splits"]["train"], summary["encoded"]) == (60, 0)
+    assert not len(Dataset(out).uncaptioned_rows)
 
 
 @pytest.mark.parametrize(("folder", "message"), [("absent", "does not exist"), ("", "no photos")])
