@@ -40,6 +40,8 @@ from rlcap.storage.runs import (
     REPORT,
     Origin,
     check_same,
+    ended_trials,
+    history_of,
     is_finished,
     settings_to_keep,
 )
@@ -139,7 +141,7 @@ def open_run(
             on_this_cpu = not plan.learner.gpus and address in (None, LOCAL)
             say("\n".join(notices(context, on_this_cpu, is_search=bool(trials))))
             if on_this_cpu and context.networks.pretrained:
-                say(_duration(context, trials, plan, concurrent))
+                say(_duration(run, context, trials, plan, concurrent))
             run.write_manifest(RUN, identity | origin.merged_with(manifest))
         yield OpenRun(context, plan)
         if plan or not run.has(REPORT):
@@ -147,16 +149,19 @@ def open_run(
 
 
 def _duration(
-    context: RunContext, trials: TrialPlan | None, plan: ResourcePlan, concurrent: int
+    run: Folder, context: RunContext, trials: TrialPlan | None, plan: ResourcePlan, concurrent: int
 ) -> str:
     threads = plan.learner.threads
     if not trials:
-        duration = describe_duration(cpu_seconds(context, threads).total)
-        return f"This schedule will take about {duration} on this machine's CPU."
+        finished = len(history_of(run))
+        duration = describe_duration(cpu_seconds(context, threads).after(finished))
+        subject = "The rest of this schedule" if finished else "This schedule"
+        return f"{subject} will take about {duration} on this machine's CPU."
     at_once = min(concurrent, trials_at_once(plan, cluster_nodes()))
-    duration = describe_duration(search_seconds(context, trials, threads) / at_once)
+    duration = describe_duration(search_seconds(context, trials, threads, run) / at_once)
+    subject = "The rest of this search" if ended_trials(run) else "This search"
     return (
-        f"This search will take about {duration} on this machine's CPU, or less if it prunes "
+        f"{subject} will take about {duration} on this machine's CPU, or less if it prunes "
         "trials. search.minutes sets a limit."
     )
 

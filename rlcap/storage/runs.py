@@ -80,6 +80,15 @@ def trial_folder(run: Folder, number: int) -> Folder:
     return run / "trials" / str(number)
 
 
+def has_ended(trial: Folder) -> bool:
+    return trial.has(RESULT) or trial.has(PRUNED)
+
+
+def ended_trials(run: Folder) -> set[int]:
+    started = (int(name) for name in (run / "trials").names() if name.isdecimal())
+    return {number for number in started if has_ended(trial_folder(run, number))}
+
+
 def trial_row(run: Folder, number: int, settings: dict[str, Any], metric: str) -> dict[str, Any]:
     """A trial's row in the search's table. `seconds_alone` includes its cached epochs."""
     folder, name = trial_folder(run, number), f"val/{metric}"

@@ -31,9 +31,8 @@ class Cost(NamedTuple):
     at_the_end: float
     """For scoring the saved models, and fitting their confidence."""
 
-    @property
-    def total(self) -> float:
-        return sum(self.epochs) + self.at_the_end
+    def after(self, finished_epochs: int) -> float:
+        return sum(self.epochs[finished_epochs:]) + self.at_the_end
 
 
 def trial_memory(config: Config, encoder: str) -> float:

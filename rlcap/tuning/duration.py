@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from rlcap.config.files import load_config
 from rlcap.runtime.errors import UserError
+from rlcap.storage.folder import Folder
+from rlcap.storage.runs import ended_trials
 from rlcap.training.context import RunContext
 from rlcap.training.forecast import cpu_seconds
 from rlcap.training.stage_cache import epoch_keys
@@ -13,13 +15,15 @@ from rlcap.tuning.space import TrialPlan
 _MAX_SAMPLED = 12  # trials, since each one tokenizes the training captions
 
 
-def search_seconds(context: RunContext, trials: TrialPlan, threads: int) -> float:
-    """For all trials, one at a time and unpruned. An epoch from the stage cache counts once.
+def search_seconds(context: RunContext, trials: TrialPlan, threads: int, run: Folder) -> float:
+    """For the trials that have not ended, one at a time and unpruned.
 
-    A large search is scaled up from a sample. Optuna's trials count as the config's own schedule.
+    An epoch that they share through the stage cache counts once. A large search is scaled up from
+    a sample. Optuna's trials count as the config's own schedule.
     """
-    choices = trials.choices or [{}]
-    sample = random.Random(0).sample(choices, min(len(choices), _MAX_SAMPLED))
+    ended = ended_trials(run)
+    left = [choice for n, choice in enumerate(trials.choices or [], 1) if n not in ended] or [{}]
+    sample = random.Random(0).sample(left, min(len(left), _MAX_SAMPLED))
     unshared, shared = 0.0, dict[str, float]()
     for choice in sample:
         with suppress(UserError):  # such a trial fails at its start, and the search goes on
@@ -32,4 +36,4 @@ def search_seconds(context: RunContext, trials: TrialPlan, threads: int) -> floa
             else:
                 unshared += sum(epochs)
             unshared += at_the_end
-    return (unshared + sum(shared.values())) * trials.total / len(sample)
+    return (unshared + sum(shared.values())) * (trials.total - len(ended)) / len(sample)

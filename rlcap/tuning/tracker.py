@@ -19,7 +19,7 @@ from rlcap.report.wording import short_name
 from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder
-from rlcap.storage.runs import ENDED, PRUNED, RESULT, history_of, trial_folder, trial_row
+from rlcap.storage.runs import ENDED, PRUNED, RESULT, has_ended, history_of, trial_folder, trial_row
 from rlcap.storage.validation import damaged
 from rlcap.training.checkpoints import prune_checkpoints
 from rlcap.tuning.proposals import ListedProposals, OptunaProposals
@@ -61,7 +61,7 @@ class TrialTracker(NotPickled, tune.Callback):
         if not self._config.reward.function or varies(space, "reward.function"):
             return False
         folders = (trial_folder(self._run, n + 1) for n in range(len(self._proposals.choices)))
-        ended = (folder for folder in folders if folder.has(RESULT) or folder.has(PRUNED))
+        ended = filter(has_ended, folders)
         return all(Curve.of(history_of(folder), OBJECTIVE).best is not None for folder in ended)
 
     def rows(self) -> list[dict[str, Any]]:

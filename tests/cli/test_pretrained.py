@@ -140,7 +140,9 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, data, tmp_path):
     with Running(*arguments) as command:
         command.until(lambda: len(history_of(Folder.at(tmp_path))) >= 2)
     assert not (tmp_path / "result.json").exists()
-    assert invoke(*arguments).exit_code == 0
+    done = invoke(*arguments)
+    assert done.exit_code == 0, done.output
+    assert "The rest of this schedule will take about" in done.stderr
     assert_same_end(tmp_path, trained)
 
 
