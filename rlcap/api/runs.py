@@ -158,8 +158,9 @@ def _duration(
         subject = "The rest of this schedule" if finished else "This schedule"
         return f"{subject} will take about {duration} on this machine's CPU."
     at_once = min(concurrent, trials_at_once(plan, cluster_nodes()))
-    duration = describe_duration(search_seconds(context, trials, threads, run) / at_once)
-    subject = "The rest of this search" if ended_trials(run) else "This search"
+    ended = ended_trials(run)
+    duration = describe_duration(search_seconds(context, trials, threads, ended) / at_once)
+    subject = "The rest of this search" if ended else "This search"
     return (
         f"{subject} will take about {duration} on this machine's CPU, or less if it prunes "
         "trials. search.minutes sets a limit."

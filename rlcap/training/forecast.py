@@ -1,6 +1,7 @@
 """How long a run of the pre-trained generator will take on a CPU, and how much memory it needs."""
 
 import timeit
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -49,12 +50,18 @@ def trial_memory(config: Config, encoder: str) -> float:
 def cpu_seconds(context: RunContext, threads: int) -> Cost:
     """The run's arithmetic, divided by the rate of a matrix product that is timed here."""
     dtype = compute_dtype(torch.device("cpu"), context.config.precision)
-    torch.set_num_threads(threads)
-    left, right = torch.ones(512, 1024, dtype=dtype), torch.ones(1024, 1024, dtype=dtype)
-    seconds = min(timeit.repeat(lambda: left @ right, number=1, repeat=8))
-    rate = _EFFICIENCY[dtype] * 2 * left.numel() * len(right) / seconds
+    rate = _EFFICIENCY[dtype] * _flops_per_second(dtype, threads)
     flops = _flops(context, dtype)
     return Cost([each / rate for each in flops.epochs], flops.at_the_end / rate)
+
+
+@cache
+def _flops_per_second(dtype: torch.dtype, threads: int) -> float:
+    """Of the fastest of many products, since other programs may use the cores for a moment."""
+    torch.set_num_threads(threads)
+    left, right = torch.ones(512, 1024, dtype=dtype), torch.ones(1024, 1024, dtype=dtype)
+    seconds = min(timeit.repeat(lambda: left @ right, number=1, repeat=40))
+    return 2 * left.numel() * len(right) / seconds
 
 
 def _flops(context: RunContext, dtype: torch.dtype) -> Cost:

@@ -5,8 +5,6 @@ from contextlib import suppress
 
 from rlcap.config.files import load_config
 from rlcap.runtime.errors import UserError
-from rlcap.storage.folder import Folder
-from rlcap.storage.runs import ended_trials
 from rlcap.training.context import RunContext
 from rlcap.training.forecast import cpu_seconds
 from rlcap.training.stage_cache import epoch_keys
@@ -15,13 +13,12 @@ from rlcap.tuning.space import TrialPlan
 _MAX_SAMPLED = 12  # trials, since each one tokenizes the training captions
 
 
-def search_seconds(context: RunContext, trials: TrialPlan, threads: int, run: Folder) -> float:
+def search_seconds(context: RunContext, trials: TrialPlan, threads: int, ended: set[int]) -> float:
     """For the trials that have not ended, one at a time and unpruned.
 
     An epoch that they share through the stage cache counts once. A large search is scaled up from
     a sample. Optuna's trials count as the config's own schedule.
     """
-    ended = ended_trials(run)
     left = [choice for n, choice in enumerate(trials.choices or [], 1) if n not in ended] or [{}]
     sample = random.Random(0).sample(left, min(len(left), _MAX_SAMPLED))
     unshared, shared = 0.0, dict[str, float]()

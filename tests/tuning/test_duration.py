@@ -2,7 +2,7 @@ import pytest
 
 from rlcap.config.files import load_config
 from rlcap.storage.folder import Folder
-from rlcap.storage.runs import PRUNED, RESULT, trial_folder
+from rlcap.storage.runs import PRUNED, RESULT, ended_trials, trial_folder
 from rlcap.training.context import RunContext
 from rlcap.training.forecast import Cost, cpu_seconds
 from rlcap.tuning.duration import search_seconds
@@ -10,15 +10,12 @@ from rlcap.tuning.space import plan_trials
 
 ROUNDS = "schedule.adversarial_epochs"
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 @pytest.fixture(scope="module")
 def config(token_data):
     return load_config("vlm", {"data.path": str(token_data), "search.trials": None})
-
-
-@pytest.fixture(autouse=True)
-def steady_clock(monkeypatch, two_threads):
-    monkeypatch.setattr("timeit.repeat", lambda *args, **options: [1.0])
 
 
 @pytest.fixture
@@ -27,7 +24,7 @@ def search(config, tmp_path):
         settings["space"] = space
         searched = load_config(config, {f"search.{key}": v for key, v in settings.items()})
         trials = plan_trials(searched, {})
-        return search_seconds(RunContext(searched), trials, 2, Folder.at(tmp_path))
+        return search_seconds(RunContext(searched), trials, 2, ended_trials(Folder.at(tmp_path)))
 
     return seconds
 
