@@ -1,10 +1,13 @@
 """The allocator's settings, for a process that rlcap owns."""
 
 import ctypes
+import os
 import platform
 from functools import cache
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 
 @cache
@@ -18,6 +21,15 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_ARENA_MAX, 1)  # another thread's arena would still be trimmed
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def use_huge_pages() -> None:
+    """Has torch ask Linux for 2 MB pages for large tensors, which makes page faults rarer.
+
+    torch reads this at its first allocation, and Ray's workers on this machine inherit it.
+    """
+    if _HUGE_PAGES.exists():  # or torch would warn that the kernel refuses
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def release_freed_memory() -> None:
