@@ -8,7 +8,6 @@ import click
 
 from rlcap.cli.command import Command, address_option
 from rlcap.runtime.errors import UserError
-from rlcap.runtime.memory import use_huge_pages
 
 _settings = click.argument("settings", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
 _data = click.option(
@@ -31,7 +30,7 @@ def train(settings: tuple[str, ...], out: str, **options: Any) -> None:
     follows the dataset's encoder. KEY=VALUE changes a setting, as in schedule.adversarial_epochs=5.
     """
     config, overrides = _read_settings(settings, None)
-    use_huge_pages()
+    _use_huge_pages()
     from rlcap.api import training
 
     _show(training.train(config, out=out, overrides=overrides, **options), out)
@@ -59,7 +58,7 @@ def tune(settings: tuple[str, ...], out: str | None, **options: Any) -> None:
     """
     config, overrides = _read_settings(settings, None)
     out = out or _default_out(config, options["data"])
-    use_huge_pages()
+    _use_huge_pages()
     from rlcap.api import training
 
     _show(training.search(config, out=out, overrides=overrides, **options), out)
@@ -84,7 +83,7 @@ def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: st
     config, overrides = _read_settings(settings, "paper")
     if not all(count.strip().isdecimal() for count in epochs.split(",")):
         raise UserError(f"Give --epochs as whole numbers, such as 10,25,50, not {epochs}.")
-    use_huge_pages()
+    _use_huge_pages()
     from rlcap.api import paper_experiment
     from rlcap.report.terminal import print_experiment
 
@@ -93,6 +92,12 @@ def experiment(settings: tuple[str, ...], data: str | None, out: str, epochs: st
         config, out=out, data=data, overrides=overrides, epochs=counts
     )
     print_experiment(result, out)
+
+
+def _use_huge_pages() -> None:
+    from rlcap.runtime.memory import use_huge_pages
+
+    use_huge_pages()
 
 
 def _read_settings(

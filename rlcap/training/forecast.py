@@ -18,7 +18,7 @@ from rlcap.training.schedule import Stage
 
 _PROCESS_MEMORY = 3e9  # bytes, for a run's three processes with torch in each
 _BATCH_MEMORY = 1.2e9  # for a pre-trained generator's batch: a rollout actor has one, a learner two
-_HEAP_MEMORY = 1e9  # a margin for what the allocator keeps of those batches
+_MEMORY_MARGIN = 1e9  # since the peak is higher on a larger dataset
 _TEXT_ENCODER_MEMORY = 1e9  # for the image-text model's text side, in each rollout actor
 _MATCH_FLOPS = 11e9  # of that side, for one caption
 _INT8_SPEEDUP = 1.7
@@ -45,7 +45,7 @@ def trial_memory(config: Config, encoder: str) -> float:
     weights = 2 * weight_bytes(BaseModelId.parse(encoder))  # 16 bits on disk, and up to 32 in use
     loads_it = bool(config.reward.match) or config.decoding.method == "rerank"
     match = loads_it * config.resources.rollout_actors * _TEXT_ENCODER_MEMORY
-    return _PROCESS_MEMORY + weights + batches * _BATCH_MEMORY + _HEAP_MEMORY + match
+    return _PROCESS_MEMORY + weights + batches * _BATCH_MEMORY + _MEMORY_MARGIN + match
 
 
 def cpu_seconds(context: RunContext, threads: int) -> Cost:
