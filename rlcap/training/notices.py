@@ -48,6 +48,8 @@ def _rounds(context: RunContext, is_search: bool) -> Iterator[str]:
     total = len(dataset.uncaptioned_rows)
     if total and is_search:  # how many of them a trial reaches depends on its schedule
         yield f"Rounds also draw on the {total:,} uncaptioned photos."
+    elif total and not data.uncaptioned_per_batch:
+        yield f"With policy.uncaptioned_ratio=0, rounds leave out the {total:,} uncaptioned photos."
     elif total:
         steps = rounds * len(context.schedule.policy_steps(0))
         used = min(total, steps * data.uncaptioned_per_batch)
