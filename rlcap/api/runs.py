@@ -48,6 +48,7 @@ from rlcap.storage.runs import (
 from rlcap.training.context import RunContext
 from rlcap.training.forecast import cpu_seconds, trial_memory
 from rlcap.training.notices import notices
+from rlcap.training.stage_cache import cached_epochs
 from rlcap.training.user_reward import find_function
 from rlcap.tuning.duration import search_seconds
 from rlcap.tuning.space import TrialPlan
@@ -153,7 +154,7 @@ def _duration(
 ) -> str:
     threads = plan.learner.threads
     if not trials:
-        finished = len(history_of(run))
+        finished = max(len(history_of(run)), cached_epochs(context))
         duration = describe_duration(cpu_seconds(context, threads).after(finished))
         subject = "The rest of this schedule" if finished else "This schedule"
         return f"{subject} will take about {duration} on this machine's CPU."

@@ -45,12 +45,14 @@ def _rounds(context: RunContext, is_search: bool) -> Iterator[str]:
             "The dataset has no image-text model, so the discriminator's reward has no match. "
             f"`rlcap prepare` adds one with --image-text-model {DEFAULT_IMAGE_TEXT_MODEL}."
         )
-    total = len(dataset.uncaptioned_rows)
-    if total and is_search:  # how many of them a trial reaches depends on its schedule
-        yield f"Rounds also draw on the {total:,} uncaptioned photos."
-    elif total and not data.uncaptioned_per_batch:
+    if not (total := len(dataset.uncaptioned_rows)):
+        return
+    ratio_is_searched = is_search and "policy.uncaptioned_ratio" in config.search.space
+    if not data.uncaptioned_per_batch and not ratio_is_searched:
         yield f"With policy.uncaptioned_ratio=0, rounds leave out the {total:,} uncaptioned photos."
-    elif total:
+    elif is_search:  # how many of them a trial reaches depends on its settings
+        yield f"Rounds also draw on the {total:,} uncaptioned photos."
+    else:
         steps = rounds * len(context.schedule.policy_steps(0))
         used = min(total, steps * data.uncaptioned_per_batch)
         advice = " More rounds, or a higher policy.uncaptioned_ratio, use more." * (used < total)

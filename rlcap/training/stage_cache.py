@@ -117,6 +117,14 @@ class RewardCodeWatcher:
         return config.model_copy(update={"cache": None}) if self._edited else config
 
 
+def cached_epochs(context: RunContext) -> int:
+    """How many of the run's epochs it can take from the cache."""
+    if not context.config.cache:
+        return 0
+    present, keys = Folder.at(context.config.cache).names(), enumerate(epoch_keys(context), 1)
+    return max((done for done, key in keys if f"{key}.pt" in present), default=0)
+
+
 def branch_points(config: Config, lengths: Mapping[str, Collection[int]]) -> BranchPoints:
     """Where each stage may end. `lengths` has the values that a search tries for each setting."""
     settings = settings_of(config)

@@ -10,6 +10,7 @@ from rlcap.training.stage_cache import (
     RewardCodeWatcher,
     StageCache,
     branch_points,
+    cached_epochs,
     epoch_keys,
     hash_sources,
 )
@@ -90,6 +91,18 @@ def test_a_pruned_trial_stores_its_epochs_for_the_next_trial(tiny, tmp_path):
     pruned.offer(1, {"epochs": 1})
     pruned.release()
     assert other.load_or_claim(0) == {"epochs": 1}
+
+
+def test_the_cached_epochs_are_those_of_the_furthest_entry_that_fits_the_run(tiny, tmp_path):
+    config = tiny({"cache": str(tmp_path)})
+    assert cached_epochs(RunContext(config)) == 0
+    cache = StageCache(RunContext(config), branch_points(config, {}))
+    for done in (2, 3):  # the ends of G's and of D's pre-training
+        assert cache.load_or_claim(done - 1) is None
+        cache.offer(done, {"epochs": done})
+    others = {}, {"discriminator.dropout": 0.125}, {"seed": 7}, {"cache": None}
+    contexts = (RunContext(load_config(config, changes)) for changes in others)
+    assert list(map(cached_epochs, contexts)) == [3, 2, 0, 0]
 
 
 def test_editing_a_module_that_the_reward_imports_misses_the_adversarial_epochs(
