@@ -99,7 +99,7 @@ class Bench:
     @cached_property
     def _trained(self) -> LSTMGenerator:
         generator = self._new_generator(self.dataset.vocabulary())
-        generator.fit_inputs(self.dataset.moments)
+        generator.fit_inputs(self.dataset)
         trainer = self.trainer(generator, Size(), 3e-3)
         for images in self.batches(32, _TRAINING_STEPS, "training"):
             self.likelihood_step(trainer, images)

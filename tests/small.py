@@ -13,13 +13,18 @@ WORDS, LENGTH, VECTOR, GRID = 5, 4, 6, (3, 4)
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, "red", "dog", "runs"], "word")
 
 
-def small_generator(seed=0, heads=2, layers=1):
+def small_generator(seed=0, heads=2, layers=1, word_match=True):
     torch.manual_seed(seed)
     sizes = {"embedding": 8, "hidden": 12, "layers": layers, "attention_heads": heads}
+    sizes["word_match"] = word_match
     generator = LSTMGenerator(VOCABULARY, VECTOR, GRID, max_length=LENGTH, dropout=0.5, **sizes)
     with torch.no_grad():
         for weights in generator.parameters():
             weights.normal_(std=0.5)  # large enough that the image and the prefix matter
+        if word_match:
+            generator.word_match.words.normal_(std=0.5)
+            generator.word_match.center.fill_(0.1)
+            generator.word_match.spread.fill_(0.7)
     return generator.eval()
 
 
@@ -47,6 +52,11 @@ def plain_logits(generator, features, image, prefix):
     hidden, cell = generator.start(picture).tanh().view(2, generator.lstm.num_layers, -1)
     scale = generator.embedding.embedding_dim**0.5 / 2
     inputs = scale * generator.embedding(torch.tensor([END, *prefix])) + picture
+    if match := generator.word_match:
+        photo = features.vectors[image, : VECTOR // 2]
+        matches = match.words @ (photo / photo.norm() - match.center) / match.spread
+        best_words = (2 * matches).softmax(dim=0) @ generator.embedding.weight
+        inputs = inputs + match.summary(scale * best_words)
     output = generator.lstm(inputs, (hidden, cell))[0][-1]
     summary = generator.readout(output)
     if attention := generator.attention:
@@ -57,7 +67,12 @@ def plain_logits(generator, features, image, prefix):
         )
         read = torch.nn.functional.scaled_dot_product_attention(query, keys, values)
         summary = summary + read.flatten()
-    return generator.embedding.weight @ summary + generator.word_bias
+    logits = generator.embedding.weight @ summary + generator.word_bias
+    if match:
+        terms = torch.stack([matches, matches.clamp(min=0) ** 2 / 4], dim=1)
+        bonuses = (terms * (match.shared + 0.3 * match.own)).sum(dim=1)
+        logits = logits + 2 * match.gate(output).sigmoid() * bonuses
+    return logits
 
 
 def plain_policy(generator, features, image, prefix):

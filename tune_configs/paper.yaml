@@ -8,6 +8,7 @@ generator:
   kind: lstm
   max_length: 20
   attention_heads: 0
+  word_match: false
 discriminator:
   embedding: 64
   filters: {1: 100, 2: 200, 3: 200, 4: 200, 5: 200, 6: 100, 7: 100, 8: 100, 9: 100, 10: 100, 15: 160, 20: 160}

@@ -1,9 +1,9 @@
-"""Passes photos through the encoder and into a dataset's feature cache."""
+"""Passes a dataset's new photos through the encoder, and its new words through the text side."""
 
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,14 @@ import numpy as np
 from rlcap.data.feature_cache import FeatureCache
 from rlcap.data.photos import load_batches
 from rlcap.data.records import CaptionedPhoto
+from rlcap.data.store import Dataset
 from rlcap.models.batch_encoding import BATCH_SIZE, Encoded, encode_batch
 from rlcap.models.encoder_names import DEFAULT_LSTM_ENCODER, BaseModelId, is_vlm, short_name
 from rlcap.runtime.console import describe_duration, progress_bar, say
 from rlcap.runtime.errors import UserError
 
 _LONG_SECONDS, _VERY_LONG_SECONDS = 60, 3600
+_WORDS_AT_ONCE = 128
 
 
 def encode_new(
@@ -48,6 +50,23 @@ def encode_new(
             _check_grids(features[1], encoder)
             cache.add(digests, *features)
             bar.advance(task, len(digests))
+
+
+def embed_words(words: list[str], encoder: str, earlier: Dataset | None) -> np.ndarray:
+    """[W, D] from a SigLIP encoder. Words that `earlier` has embedded keep their embeddings."""
+    known = earlier.embedded_words() if earlier else {}
+    if new := [word for word in words if word not in known]:
+        from rlcap.generators.reranking import load_text_encoder  # slow to import
+        from rlcap.runtime.devices import default_device
+
+        say(f"Encoding {len(new):,} words with {short_name(encoder)}")
+        encode = load_text_encoder(encoder, default_device())
+        with progress_bar() as bar:
+            task = bar.add_task("Encoding words", total=len(new))
+            for batch in batched(new, _WORDS_AT_ONCE, strict=False):
+                known.update(zip(batch, encode(batch).half().cpu().numpy(), strict=True))
+                bar.advance(task, len(batch))
+    return np.stack([known[word] for word in words])
 
 
 def _check_grids(grids: np.ndarray, encoder: str) -> None:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rlcap.api.encoder_choice import choose_encoder, choose_image_text_model, pin_both
-from rlcap.api.encoding import encode_new
+from rlcap.api.encoding import embed_words, encode_new
 from rlcap.data.copies import compute_signatures, with_groups
 from rlcap.data.digests import digest_files
 from rlcap.data.downloads import ARCHIVES, download
@@ -26,7 +27,7 @@ from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
 from rlcap.data.uncaptioned import list_uncaptioned, without_copies
 from rlcap.data.units import check_unit
-from rlcap.models.encoder_names import NO_IMAGE_TEXT_MODEL, short_name
+from rlcap.models.encoder_names import NO_IMAGE_TEXT_MODEL, is_siglip, short_name
 from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
@@ -256,12 +257,15 @@ def _store(
     }
     stored = earlier.table.select(list(columns)).to_pydict() if earlier else None
     stored_settings = (earlier.unit, earlier.image_text_model) if earlier else None
-    if (stored_settings, stored) != ((unit, image_text_model), columns):
+    is_current = (stored_settings, stored) == ((unit, image_text_model), columns)
+    if not is_current or (earlier and earlier.lacks_word_embeddings):
+        embed = partial(embed_words, encoder=encoder, earlier=earlier)
         with ExitStack() as stack:
             stacked = (stack.enter_context(cache.stacked(columns["digest"])) for cache in caches)
             vectors, grids, *embeddings = chain.from_iterable(stacked)
             write_dataset(
-                folder, columns, vectors, grids, encoder, unit, image_text_model, *embeddings
+                *(folder, columns, vectors, grids, encoder, unit, image_text_model, *embeddings),
+                embed_words=embed if is_siglip(encoder) else None,
             )
     caches[0].clear()
 

@@ -13,7 +13,9 @@ from rlcap.training.networks import LSTM_SIZES
 
 # Choosing one of these settings implies that kind of generator.
 _SETTINGS_OF = {
-    "lstm": {f"generator.{name}" for name in (*LSTM_SIZES, "dropout", "keep_spelling")},
+    "lstm": {
+        f"generator.{name}" for name in (*LSTM_SIZES, "dropout", "word_match", "keep_spelling")
+    },
     "vlm": {"generator.prompt", "generator.rank"},
 }
 # The named configs that hold each kind's defaults.
@@ -33,7 +35,8 @@ def load_with_recipe(
     plain, given = load_config(config, overrides), read_settings(config, overrides)
     parent = SavedModel.load(Folder.at(plain.start_from)) if plain.start_from else None
     path = data or plain.data.path
-    encoder = Dataset(path).encoder if path else plain.data.encoder or resumed.get("data.encoder")
+    dataset = Dataset(path) if path else None
+    encoder = dataset.encoder if dataset else plain.data.encoder or resumed.get("data.encoder")
     encoder = encoder or (parent and parent.encoder)
 
     kind: str = plain.generator.kind
@@ -49,7 +52,9 @@ def load_with_recipe(
     # The recipe's search block applies only with no config, and only as a whole.
     skipped = ("data.", "search.") if config or plain.search.space else ("data.",)
     recipe = {k: v for k, v in read_settings(_RECIPES[kind]).items() if not k.startswith(skipped)}
-    decided = {"generator.kind": kind}
+    decided: dict[str, Any] = {"generator.kind": kind}
+    if dataset and dataset.lacks_word_embeddings:  # the run goes on so if `prepare` adds them later
+        decided["generator.word_match"] = False
     if not path:
         default = DEFAULT_ENCODER if kind == "vlm" else DEFAULT_LSTM_ENCODER
         decided["data.encoder"] = encoder or default

@@ -85,6 +85,9 @@ class Generator(Section):
     """Share of the LSTM's units dropped in pre-training."""
     attention_heads: NonNegativeInt = 4
     """The LSTM's attention heads over the image's grid. With 0, it sees only the image's vector."""
+    word_match: bool = True
+    """Whether the LSTM uses [each word's match with the photo](method.md#the-word-match). It needs
+    a SigLIP encoder. With `start_from`, it does as that model does."""
     keep_spelling: bool = True
     """Whether the LSTM learns captions as typed. Otherwise it learns the words that scoring sees,
     in lower case and without punctuation. With `start_from`, it does as that model does."""

@@ -1,11 +1,12 @@
 """The prepared dataset: one memory-mapped Arrow table with a row for each photo."""
 
 import hashlib
+import io
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +15,20 @@ from rlcap.data.near_copies import SIGNATURE_BYTES
 from rlcap.data.readers import without_readers
 from rlcap.data.tokenizer import Unit, tokenize
 from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, default_min_count
+from rlcap.models.encoder_names import is_siglip
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.storage.formats import DATASET
 from rlcap.storage.migrations import upgrade_dataset_metadata, upgrade_dataset_table
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 TABLE = "dataset.arrow"
 UNCAPTIONED = "uncaptioned"
 SPLITS = ("train", "val", "test", "unused", UNCAPTIONED)
 
+_WORD_EMBEDDINGS = b"word_embeddings"  # in the table's metadata, as an .npy file
 _CHUNK = 64  # rows of features in memory at once
 
 
@@ -59,6 +65,10 @@ class Dataset:
             self.embeddings = self._features("embedding", [table["embedding"].type.list_size])
         elif self.image_text_model == self.encoder:
             self.embeddings = image_embeddings(self.vectors)
+        self.word_embeddings: np.ndarray | None = None
+        """[W, D] of the commonest `words`, from the text side of a SigLIP encoder."""
+        if content := table.schema.metadata.get(_WORD_EMBEDDINGS):
+            self.word_embeddings = np.load(io.BytesIO(content))
         self._splits = self.table["split"].to_numpy(zero_copy_only=False)
         self.training_size = int((self._splits == "train").sum())
         self.uncaptioned_rows = np.flatnonzero(self._splits == UNCAPTIONED)
@@ -84,8 +94,18 @@ class Dataset:
 
     def vocabulary(self, min_count: int | None = None) -> Vocabulary:
         """The training words that occur at least `min_count` times."""
-        size = int((np.array(self.counts) >= (min_count or default_min_count(self.counts))).sum())
-        return Vocabulary([*SPECIAL_WORDS, *self.words[:size]], self.unit)
+        words = _frequent(self.words, self.counts, min_count)
+        return Vocabulary([*SPECIAL_WORDS, *words], self.unit)
+
+    @property
+    def lacks_word_embeddings(self) -> bool:
+        """Whether `prepare` would add them."""
+        return self.word_embeddings is None and is_siglip(self.encoder) and bool(self.words)
+
+    def embedded_words(self) -> dict[str, np.ndarray]:
+        """The words that have an embedding, each with its own [D]."""
+        embeddings = () if self.word_embeddings is None else self.word_embeddings
+        return dict(zip(self.words, embeddings, strict=False))
 
     def training_captions(self) -> list[str]:
         return self.table["references"][: self.training_size].flatten().to_pylist()
@@ -100,7 +120,11 @@ class Dataset:
         return captions.flatten().to_numpy(), captions.offsets.to_numpy(), photos.offsets.to_numpy()
 
 
-def image_embeddings(vectors: np.ndarray) -> np.ndarray:
+def _frequent(words: list[str], counts: list[int], min_count: int | None = None) -> list[str]:
+    return words[: int((np.array(counts) >= (min_count or default_min_count(counts))).sum())]
+
+
+def image_embeddings[Array: (np.ndarray, Tensor)](vectors: Array) -> Array:
     """The first half of the vector that a SigLIP encoder gives."""
     return vectors[:, : vectors.shape[1] // 2]
 
@@ -114,12 +138,15 @@ def write_dataset(
     unit: Unit,
     image_text_model: str = "none",
     embeddings: np.ndarray | None = None,
+    *,
+    embed_words: Callable[[list[str]], np.ndarray] | None = None,
 ) -> None:
     """Writes the table into a claimed folder, replacing any earlier one in a single step.
 
     `columns` has `id`, `path`, `split`, `references`, `digest` and `signature`, with the training
     photos first. `vectors` [I, F] and `grids` [I, N, C] are float16, and are streamed to the file
     if they are memory maps. `embeddings` [I, D] are left out if the vectors hold them already.
+    `embed_words` is called with the words of the default vocabulary.
     """
     training_size = columns["split"].count("train")
     if set(columns["split"][:training_size]) - {"train"}:
@@ -138,10 +165,14 @@ def write_dataset(
         "moments": _moments("vector", vectors[: training_size or None])
         | _moments("grid", grids[: training_size or None]),
     }
+    metadata = {b"rlcap": json.dumps(about).encode()}
+    if embed_words and words:
+        np.save(npy := io.BytesIO(), embed_words(_frequent(words, counts)))
+        metadata[_WORD_EMBEDDINGS] = npy.getvalue()
     features = {"vector": vectors, "grid": grids, "embedding": embeddings}
     table = pa.record_batch(
         {**columns, "tokens": tokens} | {k: _flat(v) for k, v in features.items() if v is not None},
-        metadata={"rlcap": json.dumps(about)},
+        metadata=metadata,
     )
     # One record batch keeps each feature column contiguous, so numpy indexes the file in place.
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)

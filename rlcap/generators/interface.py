@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from rlcap.data.store import Dataset
 from rlcap.data.tokenizer import Unit
 from rlcap.models.features import Features
 from rlcap.runtime.devices import copy_weights, has_fixed_shapes
@@ -100,8 +101,8 @@ class Generator(nn.Module, ABC):
     def rows_at_once(self) -> int:
         """How many captions to write in one batch, which bounds the memory that it takes."""
 
-    def fit_inputs(self, moments: Mapping[str, list[float]]) -> None:
-        """Gives a new generator the dataset's feature statistics, if it has a use for them."""
+    def fit_inputs(self, dataset: Dataset) -> None:
+        """Lets a new generator set its constants from the dataset that it will train on."""
 
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
         """Starts from the saved weights of a generator of the same kind and sizes."""

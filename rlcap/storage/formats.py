@@ -20,8 +20,8 @@ class Format:
         return f"{self.name}.json"
 
 
-DATASET = Format("dataset", 3)
-RUN = Format("run", 6, upgrade_run)
-MODEL = Format("model", 6, upgrade_model)
+DATASET = Format("dataset", 4)
+RUN = Format("run", 7, upgrade_run)
+MODEL = Format("model", 7, upgrade_model)
 EXPERIMENT = Format("experiment", 1)
 CACHE = Format("cache", 1)

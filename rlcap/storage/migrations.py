@@ -31,6 +31,7 @@ _RUN_SETTINGS_IN_4: Fields = {
     "decoding.candidates": 10,
     "decoding.samples": 48,
 }
+_RUN_SETTINGS_IN_6: Fields = {"generator.word_match": False}
 
 
 def upgrade_run(manifest: Fields) -> Fields:
@@ -45,6 +46,8 @@ def upgrade_run(manifest: Fields) -> Fields:
         manifest = _RUN_SETTINGS_IN_3 | manifest
     if manifest["format_version"] <= 4:
         manifest = _RUN_SETTINGS_IN_4 | manifest
+    if manifest["format_version"] <= 6:
+        manifest = _RUN_SETTINGS_IN_6 | manifest
     return manifest
 
 
@@ -53,7 +56,8 @@ def upgrade_model(manifest: Fields) -> Fields:
 
     Versions 1 and 2 are LSTMs on the scoring tokenizer's words, with no checksums. So they list no
     training record either. Before version 5, consensus has the sizes of `DecodingOptions`.
-    Before version 6, a model names no image-text model.
+    Before version 6, a model names no image-text model. Before version 7, an LSTM has no
+    `word_match`, which is left out so that a captioned library still knows the model.
     """
     if manifest["format_version"] == 1:
         manifest = manifest | {"discriminator": None, "decoding": {"beam": manifest["beam"]}}

@@ -131,11 +131,13 @@ class Networks:
             prompt = inherited.get("prompt") if settings.prompt is None else settings.prompt
             rank = inherited.get("rank", settings.rank)
             return vlm_architecture(BaseModelId.parse(dataset.encoder), prompt, rank, max_length)
+        has_word_embeddings = dataset.word_embeddings is not None
         return {
             "kind": "lstm",
             "vector_size": dataset.vectors.shape[1],
             "grid_shape": dataset.grids.shape[1:],
             **settings.model_dump(include=LSTM_SIZES),
+            "word_match": not inherited and settings.word_match and has_word_embeddings,
             **inherited,
             "dropout": settings.dropout,
             "max_length": max_length,
@@ -147,10 +149,9 @@ class Networks:
         dtype, shared = compute_dtype(device, self._config.precision), device.type == "cpu"
         torch.manual_seed(make_key(self._config.seed, "generator"))
         generator = build_generator(architecture, self.vocabulary, dtype, shared)
-        if self.parent:
+        generator.fit_inputs(self._dataset)
+        if self.parent:  # which replaces the constants too, except those of new words
             generator.inherit(self.parent.generator_weights())
-        else:
-            generator.fit_inputs(self._dataset.moments)
         return generator.to(device)
 
     def new_discriminator(self) -> Discriminator:

@@ -80,6 +80,11 @@ def _lstm(context: RunContext) -> Iterator[str]:
         f"Training an LSTM on {data.dataset.training_size:,} photos in batches of "
         f"{data.batch_size}, with {len(networks.vocabulary) - len(SPECIAL_WORDS):,} words."
     )
+    if data.dataset.lacks_word_embeddings:
+        yield (
+            "The dataset has no word embeddings, with which an LSTM writes better captions. "
+            "Its `rlcap prepare` command adds them, without encoding the photos again."
+        )
     if networks.parent:
         added = len(networks.vocabulary) - len(networks.parent.vocabulary)
         yield (

@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 from huggingface_hub import constants
 
 import rlcap
@@ -68,6 +69,21 @@ def test_a_model_reranks_with_its_own_image_text_model_from_version_6_on():
     older, newer = (SavedModel.open(STORED / name / "model").reranker for name in ("v5", "v6"))
     assert older == "siglip:google/siglip2-base-patch16-224"
     assert newer == Dataset(STORED / "v4/data").image_text_model
+
+
+def test_a_dataset_has_word_embeddings_and_an_lstm_uses_them_from_version_7_on():
+    embedded = Dataset(STORED / "v7/data").embedded_words()
+    assert (embedded["red"].tolist(), len(embedded)) == ([1, 0, 0, 0], 5)
+    models = (SavedModel.open(STORED / name / "model") for name in ("v6", "v7"))
+    older, newer = (each.frozen_generator(torch.device("cpu")).word_match for each in models)
+    assert older is None
+    assert newer.words.any()
+
+
+def test_a_run_of_version_6_goes_on_without_the_word_match():
+    run, inputs = Folder.at(STORED / "v6/unfinished-run"), STORED / "v7"
+    resumed, _ = resolve_settings(run, inputs / "config.yaml", {}, inputs / "data")
+    assert not resumed.generator.word_match
 
 
 def test_a_run_of_version_4_keeps_its_match_and_its_consensus(tmp_path):

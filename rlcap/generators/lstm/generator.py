@@ -7,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rlcap.data.store import Dataset
 from rlcap.data.vocabulary import END, UNKNOWN
 from rlcap.generators.interface import Generator, LogProbs, Step, Tokenizer
 from rlcap.generators.lstm.attention import GridAttention
 from rlcap.generators.lstm.recurrence import run_lstm, step_lstm
+from rlcap.generators.lstm.word_match import WordMatch
 from rlcap.generators.softmax import gather_at_two_temperatures, pad_to_blocks
 from rlcap.models.features import Features
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
@@ -28,6 +30,7 @@ class _Cache(NamedTuple):
     # The rest is computed once, in `prefill`.
     image_gates: Tensor  # [B, 4H] each image's term in the first layer's gates
     memory: Tensor | None  # [2, B, heads, N, E / heads] the grids' keys and values
+    bonuses: Tensor | None  # [B, V] from the word match
     output_layer: tuple[Tensor, Tensor]  # weight and bias, with the unknown token banned
     word_gates: Tensor | None  # [V, 4H] each word's term in the first layer's gates
 
@@ -53,6 +56,7 @@ class LSTMGenerator(Generator):
         layers: int,
         dropout: float,
         attention_heads: int,
+        word_match: bool = False,
     ) -> None:
         super().__init__()
         self.tokenizer, self.max_length = tokenizer, max_length
@@ -69,6 +73,9 @@ class LSTMGenerator(Generator):
         # The embedding is tied to the output layer. It is stored at the output's scale.
         nn.init.normal_(self.embedding.weight, std=embedding**-0.5)
         self._input_scale = embedding**0.5 / 2
+        self.word_match = None
+        if word_match:
+            self.word_match = WordMatch(len(tokenizer), vector_size, embedding, hidden)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return dict(self.named_parameters())
@@ -79,10 +86,13 @@ class LSTMGenerator(Generator):
     def rows_at_once(self) -> int:
         return rows_at_once(self.device)
 
-    def fit_inputs(self, moments: Mapping[str, list[float]]) -> None:
-        self.image.fit(moments, "vector")
+    def fit_inputs(self, dataset: Dataset) -> None:
+        self.image.fit(dataset.moments, "vector")
         if self.attention:
-            self.attention.cell.fit(moments, "grid")
+            self.attention.cell.fit(dataset.moments, "grid")
+        if self.word_match:
+            tokens = self.tokenizer.decode([[index] for index in range(len(self.tokenizer))])
+            self.word_match.fit(dataset, tokens)
 
     @torch.no_grad()
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
@@ -108,7 +118,7 @@ class LSTMGenerator(Generator):
         index_in_image = tree.rows % per_image * length + tree.positions
         node_keys = None if keys is None else fold_in(keys[images], index_in_image)
 
-        embedded, first_state, memory = self._embed_images(features, keys)
+        embedded, first_state, memory, bonuses = self._embed_images(features, keys)
         outputs = self._embed_words(inputs).to(embedded.dtype) + embedded.index_select(0, images)
         for layer, (input_weight, hidden_weight, *biases) in enumerate(self._layers()):
             dropped = self.dropout(outputs, node_keys, layer)
@@ -118,6 +128,7 @@ class LSTMGenerator(Generator):
             )
         hidden = self._final_hidden(memory, images, outputs, per_image * length, node_keys)
         logits = F.linear(hidden, self.embedding.weight, self.word_bias)  # [Q, V]
+        self._add_bonuses(logits, bonuses, images, outputs)
 
         # The policy cannot write the unknown token, so the likelihood is renormalised without it.
         wanted = torch.stack([rows, torch.full_like(rows, UNKNOWN)])
@@ -128,14 +139,17 @@ class LSTMGenerator(Generator):
 
     @torch.no_grad()
     def prefill(self, features: Features) -> Step:
-        embedded, first_state, memory = self._embed_images(features)
+        embedded, first_state, memory, bonuses = self._embed_images(features)
         input_weight, _, *biases = self._layers()[0]
         weight, bias = pad_to_blocks(self.embedding.weight, self.word_bias)
         bias[UNKNOWN : UNKNOWN + 1].fill_(-torch.inf)
         image_gates = F.linear(embedded, input_weight, torch.add(*biases))
         images = torch.arange(len(embedded), device=embedded.device)
         word_gates = self._all_word_gates() if self.fixed_shapes else None
-        cache = _Cache(images, first_state, image_gates, memory, (weight, bias), word_gates)
+        if bonuses is not None:
+            bonuses = F.pad(bonuses, (0, len(bias) - bonuses.shape[1]))
+        output_layer = weight, bias
+        cache = _Cache(images, first_state, image_gates, memory, bonuses, output_layer, word_gates)
         return self.step(cache, None, torch.full_like(images, _START), rows_per_image=1)
 
     @torch.no_grad()
@@ -147,6 +161,7 @@ class LSTMGenerator(Generator):
             cache.state.index_select(2, images),
             cache.image_gates[images],
             None if cache.memory is None else cache.memory.index_select(1, images),
+            None if cache.bonuses is None else cache.bonuses[images],
             cache.output_layer,
             self._all_word_gates(),
         )
@@ -169,8 +184,9 @@ class LSTMGenerator(Generator):
                 gates += cache.image_gates.index_select(0, images)
             step_lstm(gates[: len(images)], state[layer], hidden_weight, new_state[layer])
         hidden = self._final_hidden(cache.memory, images, new_state[-1, 0], rows_per_image)
-        logits = F.linear(hidden, *cache.output_layer)[: len(images)]
-        return Step(logits, cache._replace(images=images, state=new_state))
+        logits = F.linear(hidden, *cache.output_layer)
+        self._add_bonuses(logits, cache.bonuses, images, new_state[-1, 0])
+        return Step(logits[: len(images)], cache._replace(images=images, state=new_state))
 
     def _layers(self) -> Any:
         """For each layer: the input's weight, the hidden state's weight, and two biases."""
@@ -178,12 +194,23 @@ class LSTMGenerator(Generator):
 
     def _embed_images(
         self, features: Features, keys: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The embeddings [B, E], the first states [L, 2, B, H], and the attention's memory."""
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        """Embeddings [B, E], first states [L, 2, B, H], the attention's memory and the bonuses."""
         embedded = torch.tanh(self.image(features.vectors, keys))
         first_state = torch.tanh(self.start(embedded)).unflatten(1, (2, self.lstm.num_layers, -1))
         memory = self.attention.keys_and_values(features.grids, keys) if self.attention else None
-        return embedded, first_state.permute(2, 1, 0, 3), memory
+        bonuses = None
+        if self.word_match:
+            word_inputs = self._input_scale * self.embedding.weight
+            bonuses, summaries = self.word_match(features.vectors, word_inputs)
+            embedded = embedded + summaries
+        return embedded, first_state.permute(2, 1, 0, 3), memory, bonuses
+
+    def _add_bonuses(
+        self, logits: Tensor, bonuses: Tensor | None, images: Tensor, outputs: Tensor
+    ) -> None:
+        if self.word_match and bonuses is not None:
+            self.word_match.add_bonuses(logits, bonuses, images, outputs)
 
     def _embed_words(self, tokens: Tensor) -> Tensor:
         return self._input_scale * self.embedding.weight.index_select(0, tokens)

@@ -33,6 +33,7 @@ class LSTMArchitecture(Arguments):
     layers: int = Field(ge=1, le=1024)
     dropout: Dropout
     attention_heads: Count
+    word_match: bool = optional()
     max_length: MaxLength
 
     @model_validator(mode="after")
@@ -42,15 +43,13 @@ class LSTMArchitecture(Arguments):
         return self
 
     def min_weights(self, words: int) -> int:
-        inputs = (
-            (len(self.tokens) if self.tokens else words)
-            + self.vector_size
-            + (sum(self.grid_shape) if self.attention_heads else 0)
-        )
+        words = len(self.tokens) if self.tokens else words
+        inputs = words + self.vector_size + (sum(self.grid_shape) if self.attention_heads else 0)
+        match = words * (self.vector_size // 2) if self.word_match else 0
         attention = 2 * self.embedding**2 if self.attention_heads else 0
         recurrent = 4 * self.hidden * (self.embedding + (2 * self.layers - 1) * self.hidden)
         start = 2 * self.layers * self.hidden * self.embedding
-        return inputs * self.embedding + attention + recurrent + start
+        return inputs * self.embedding + attention + recurrent + start + match
 
 
 class PretrainedBase(Arguments):

@@ -21,7 +21,9 @@ from tests.small import (
     unpadded,
 )
 
-SHAPES = pytest.mark.parametrize(("heads", "layers"), [(0, 1), (2, 1), (2, 3)])
+SHAPES = pytest.mark.parametrize(
+    "shape", [{}, {"layers": 3}, {"word_match": False}, {"heads": 0, "word_match": False}], ids=str
+)
 # Captions of an image that share a beginning, that repeat, and that differ at once.
 CAPTIONS = padded([2, 3], [2, 3, 2, 3], [], [1, 2, 3], [3], [3], [2, 3], [2, 4], [2, 4, 4])
 CAPTIONS = CAPTIONS.view(3, 3, LENGTH)
@@ -29,8 +31,8 @@ CAPTIONS = CAPTIONS.view(3, 3, LENGTH)
 
 @SHAPES
 @pytest.mark.usefixtures("layout")
-def test_teacher_forcing_and_its_gradients_match_one_prefix_at_a_time(heads, layers):
-    generator, features = small_generator(heads=heads, layers=layers), random_features(3)
+def test_teacher_forcing_and_its_gradients_match_one_prefix_at_a_time(shape):
+    generator, features = small_generator(**shape), random_features(3)
     plain = torch.zeros(2, *CAPTIONS.shape)
     for image, row in itertools.product(range(3), range(3)):
         for position, token in enumerate(caption := unpadded(CAPTIONS[image, row])):
@@ -50,8 +52,8 @@ def test_teacher_forcing_and_its_gradients_match_one_prefix_at_a_time(heads, lay
 
 @SHAPES
 @pytest.mark.usefixtures("layout")
-def test_steps_match_one_prefix_at_a_time(heads, layers):
-    generator, features = small_generator(heads=heads, layers=layers), random_features(4)
+def test_steps_match_one_prefix_at_a_time(shape):
+    generator, features = small_generator(**shape), random_features(4)
     images, captions = torch.tensor([3, 0, 0, 2, 3, 0]), CAPTIONS[:2].flatten(0, 1)
     logits, cache = generator.prefill(features)
     logits, parents = logits[images], images
@@ -66,7 +68,7 @@ def test_steps_match_one_prefix_at_a_time(heads, layers):
 
 
 def test_a_generator_with_more_words_inherits_the_old_words_logits():
-    parent, features = small_generator(), random_features(4)
+    parent, features = small_generator(word_match=False), random_features(4)
     sizes = {"embedding": 8, "hidden": 12, "layers": 1, "attention_heads": 2}
     child = LSTMGenerator(
         VOCABULARY.extended("abc"), VECTOR, GRID, max_length=LENGTH, dropout=0, **sizes
