@@ -16,7 +16,7 @@ BLOCK = 64
 def pad_to_blocks(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     """Pads an output layer with banned tokens to a multiple of `BLOCK`.
 
-    A GPU also multiplies by a matrix of such a size several times as fast.
+    Products with a matrix of such a size are also faster, on a GPU several times.
     """
     padding = -len(bias) % BLOCK
     return F.pad(weight, (0, 0, 0, padding)), F.pad(bias, (0, padding), value=-torch.inf)

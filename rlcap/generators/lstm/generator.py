@@ -13,7 +13,7 @@ from rlcap.generators.interface import Generator, LogProbs, Step, Tokenizer
 from rlcap.generators.lstm.attention import GridAttention
 from rlcap.generators.lstm.recurrence import run_lstm, step_lstm
 from rlcap.generators.lstm.word_match import WordMatch
-from rlcap.generators.softmax import gather_at_two_temperatures, pad_to_blocks
+from rlcap.generators.softmax import BLOCK, gather_at_two_temperatures, pad_to_blocks
 from rlcap.models.features import Features
 from rlcap.models.layers import Dropout, FeatureProjection, pad_rows
 from rlcap.models.prefix_tree import prefix_tree
@@ -127,7 +127,7 @@ class LSTMGenerator(Generator):
                 gates, first_state[layer].index_select(1, roots), hidden_weight, tree
             )
         hidden = self._final_hidden(memory, images, outputs, per_image * length, node_keys)
-        logits = F.linear(hidden, self.embedding.weight, self.word_bias)  # [Q, V]
+        logits = F.linear(hidden, *pad_to_blocks(self.embedding.weight, self.word_bias))  # [Q, V]
         self._add_bonuses(logits, bonuses, images, outputs)
 
         # The policy cannot write the unknown token, so the likelihood is renormalised without it.
@@ -146,8 +146,6 @@ class LSTMGenerator(Generator):
         image_gates = F.linear(embedded, input_weight, torch.add(*biases))
         images = torch.arange(len(embedded), device=embedded.device)
         word_gates = self._all_word_gates() if self.fixed_shapes else None
-        if bonuses is not None:
-            bonuses = F.pad(bonuses, (0, len(bias) - bonuses.shape[1]))
         output_layer = weight, bias
         cache = _Cache(images, first_state, image_gates, memory, bonuses, output_layer, word_gates)
         return self.step(cache, None, torch.full_like(images, _START), rows_per_image=1)
@@ -203,7 +201,7 @@ class LSTMGenerator(Generator):
         if self.word_match:
             word_inputs = self._input_scale * self.embedding.weight
             bonuses, summaries = self.word_match(features.vectors, word_inputs)
-            embedded = embedded + summaries
+            embedded, bonuses = embedded + summaries, F.pad(bonuses, (0, -len(word_inputs) % BLOCK))
         return embedded, first_state.permute(2, 1, 0, 3), memory, bonuses
 
     def _add_bonuses(
