@@ -27,7 +27,12 @@ from rlcap.data.summary import summarise
 from rlcap.data.tokenizer import Unit
 from rlcap.data.uncaptioned import list_uncaptioned, without_copies
 from rlcap.data.units import check_unit
-from rlcap.models.encoder_names import NO_IMAGE_TEXT_MODEL, is_siglip, short_name
+from rlcap.models.encoder_names import (
+    NO_IMAGE_TEXT_MODEL,
+    is_siglip,
+    lacks_word_embeddings,
+    short_name,
+)
 from rlcap.runtime.console import say
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
@@ -258,7 +263,7 @@ def _store(
     stored = earlier.table.select(list(columns)).to_pydict() if earlier else None
     stored_settings = (earlier.unit, earlier.image_text_model) if earlier else None
     is_current = (stored_settings, stored) == ((unit, image_text_model), columns)
-    if not is_current or (earlier and earlier.lacks_word_embeddings):
+    if not is_current or (earlier and lacks_word_embeddings(earlier)):
         embed = partial(embed_words, encoder=encoder, earlier=earlier)
         with ExitStack() as stack:
             stacked = (stack.enter_context(cache.stacked(columns["digest"])) for cache in caches)

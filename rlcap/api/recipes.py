@@ -7,7 +7,13 @@ from rlcap.config.files import ConfigLike, load_config, read_settings
 from rlcap.config.settings import Config
 from rlcap.data.store import Dataset
 from rlcap.generators.saved import SavedModel
-from rlcap.models.encoder_names import DEFAULT_ENCODER, DEFAULT_LSTM_ENCODER, encoder_name, is_vlm
+from rlcap.models.encoder_names import (
+    DEFAULT_ENCODER,
+    DEFAULT_LSTM_ENCODER,
+    encoder_name,
+    is_vlm,
+    lacks_word_embeddings,
+)
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.training.networks import LSTM_SIZES
 
@@ -53,7 +59,9 @@ def load_with_recipe(
     skipped = ("data.", "search.") if config or plain.search.space else ("data.",)
     recipe = {k: v for k, v in read_settings(_RECIPES[kind]).items() if not k.startswith(skipped)}
     decided: dict[str, Any] = {"generator.kind": kind}
-    if dataset and dataset.lacks_word_embeddings:  # the run goes on so if `prepare` adds them later
+    if dataset and lacks_word_embeddings(
+        dataset
+    ):  # the run goes on so if `prepare` adds them later
         decided["generator.word_match"] = False
     if not path:
         default = DEFAULT_ENCODER if kind == "vlm" else DEFAULT_LSTM_ENCODER

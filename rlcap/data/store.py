@@ -15,7 +15,6 @@ from rlcap.data.near_copies import SIGNATURE_BYTES
 from rlcap.data.readers import without_readers
 from rlcap.data.tokenizer import Unit, tokenize
 from rlcap.data.vocabulary import SPECIAL_WORDS, Vocabulary, default_min_count
-from rlcap.models.encoder_names import is_siglip
 from rlcap.runtime.errors import UserError
 from rlcap.storage.folder import Folder, PathLike
 from rlcap.storage.formats import DATASET
@@ -96,11 +95,6 @@ class Dataset:
         """The training words that occur at least `min_count` times."""
         words = _frequent(self.words, self.counts, min_count)
         return Vocabulary([*SPECIAL_WORDS, *words], self.unit)
-
-    @property
-    def lacks_word_embeddings(self) -> bool:
-        """Whether `prepare` would add them."""
-        return self.word_embeddings is None and is_siglip(self.encoder) and bool(self.words)
 
     def embedded_words(self) -> dict[str, np.ndarray]:
         """The words that have an embedding, each with its own [D]."""

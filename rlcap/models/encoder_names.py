@@ -12,7 +12,10 @@ A dataset and a model record their encoder as one of:
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from rlcap.data.store import Dataset
 
 LOCAL, VLM, SIGLIP = "local-dir:", "vlm:", "siglip:"
 ALIASES = {
@@ -79,6 +82,11 @@ def image_text_model_name(name: str) -> str:
 
 def is_vlm(encoder: str) -> bool:
     return encoder.startswith(VLM)
+
+
+def lacks_word_embeddings(dataset: Dataset) -> bool:
+    """Whether `prepare` would add them."""
+    return dataset.word_embeddings is None and is_siglip(dataset.encoder) and bool(dataset.words)
 
 
 def is_siglip(encoder: str) -> bool:

@@ -7,6 +7,7 @@ from rlcap.models.encoder_names import (
     DEFAULT_ENCODER,
     DEFAULT_IMAGE_TEXT_MODEL,
     DEFAULT_LSTM_ENCODER,
+    lacks_word_embeddings,
     short_name,
 )
 from rlcap.training.context import RunContext
@@ -80,7 +81,7 @@ def _lstm(context: RunContext) -> Iterator[str]:
         f"Training an LSTM on {data.dataset.training_size:,} photos in batches of "
         f"{data.batch_size}, with {len(networks.vocabulary) - len(SPECIAL_WORDS):,} words."
     )
-    if data.dataset.lacks_word_embeddings:
+    if lacks_word_embeddings(data.dataset):
         yield (
             "The dataset has no word embeddings, with which an LSTM writes better captions. "
             "Its `rlcap prepare` command adds them, without encoding the photos again."

@@ -14,6 +14,7 @@ from rlcap.config.files import load_config, settings_of
 from rlcap.data.store import Dataset
 from rlcap.generators.reranking import load_text_encoder
 from rlcap.generators.saved import SavedModel
+from rlcap.models.encoder_names import lacks_word_embeddings
 from rlcap.storage.folder import Folder
 from rlcap.storage.formats import RUN
 from rlcap.training.context import RunContext
@@ -60,7 +61,7 @@ def test_the_default_vocabulary_is_embedded_by_the_encoders_text_side(data, scen
     np.testing.assert_allclose(dataset.word_embeddings, expected, atol=0.03)
     other = Dataset(scene_data)
     assert other.word_embeddings is None
-    assert not other.lacks_word_embeddings
+    assert not lacks_word_embeddings(other)
 
 
 def test_preparing_again_embeds_only_new_words(data, with_a_new_word, scene_photos, tmp_path):
