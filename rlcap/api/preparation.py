@@ -268,10 +268,8 @@ def _store(
         with ExitStack() as stack:
             stacked = (stack.enter_context(cache.stacked(columns["digest"])) for cache in caches)
             vectors, grids, *embeddings = chain.from_iterable(stacked)
-            write_dataset(
-                *(folder, columns, vectors, grids, encoder, unit, image_text_model, *embeddings),
-                embed_words=embed if is_siglip(encoder) else None,
-            )
+            write = partial(write_dataset, embed_words=embed if is_siglip(encoder) else None)
+            write(folder, columns, vectors, grids, encoder, unit, image_text_model, *embeddings)
     caches[0].clear()
 
 

@@ -59,9 +59,8 @@ def load_with_recipe(
     skipped = ("data.", "search.") if config or plain.search.space else ("data.",)
     recipe = {k: v for k, v in read_settings(_RECIPES[kind]).items() if not k.startswith(skipped)}
     decided: dict[str, Any] = {"generator.kind": kind}
-    if dataset and lacks_word_embeddings(
-        dataset
-    ):  # the run goes on so if `prepare` adds them later
+    if dataset and lacks_word_embeddings(dataset):
+        # The run records this, so it resumes unchanged if `prepare` adds them meanwhile.
         decided["generator.word_match"] = False
     if not path:
         default = DEFAULT_ENCODER if kind == "vlm" else DEFAULT_LSTM_ENCODER

@@ -31,7 +31,7 @@ FEATURES, KEYS = random_features(6), fold_in(1, torch.arange(6))
 
 
 def wordy_generator(seed=0):
-    generator = small_generator(seed, heads=0)
+    generator = small_generator(seed, heads=0, word_match=False)
     generator.word_bias.data[0] -= 4
     return generator
 

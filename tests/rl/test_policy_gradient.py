@@ -25,7 +25,7 @@ def reward(images, captions):
 
 def with_dropout():
     """Its weights are small enough that the lag stays within the range that is not clipped."""
-    generator = small_generator()
+    generator = small_generator(word_match=False)
     for weights in generator.parameters():
         weights.data /= 2
     generator.dropout.p = generator.image.dropout.p = DEFAULTS.generator.dropout

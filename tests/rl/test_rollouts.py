@@ -46,7 +46,7 @@ def test_samples_follow_the_policy():
 
 @pytest.mark.parametrize("heads", [0, 2])
 def test_each_token_gets_the_exact_value_of_its_own_prefix(heads):
-    generator, features = small_generator(heads=heads), random_features(3)
+    generator, features = small_generator(heads=heads, word_match=heads > 0), random_features(3)
     generator.word_bias.data[0] -= 0 if heads else 4  # or it would end at once
     rollouts = roll_out(generator, features, reward, KEYS, samples=10)
     values = estimate("monte_carlo", rollouts, completions=3000)

@@ -33,7 +33,8 @@ def test_the_discriminator_skips_batches_while_its_accuracy_is_too_high():
 
 
 def test_repeated_updates_on_stale_samples_stop_moving_them():
-    features, captions, generator = random_features(1), padded([2, 3])[None], small_generator()
+    features, captions = random_features(1), padded([2, 3])[None]
+    generator = small_generator(word_match=False)
     before = generator.log_probs(features, captions).policy.detach()
     advantages = torch.tensor([[[1.0, 0, 0, 0]]])
     batch = make_train_batch(None, Samples(captions, before, advantages))
