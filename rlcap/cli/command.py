@@ -11,6 +11,7 @@ import click
 from rlcap.runtime.errors import UserError
 from rlcap.runtime.interrupts import interruptible
 from rlcap.runtime.printable import printable
+from rlcap.runtime.process import exit_without_freeing, skip_collection_during_imports
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 address_option = click.option(
@@ -97,6 +98,13 @@ class Command(_PrintableErrors):
         except Exception:
             sys.excepthook = _print_traceback
             raise
+
+
+def run_as_program(command: click.Command, name: str | None = None) -> None:
+    """Runs a command that has the process to itself, and exits."""
+    skip_collection_during_imports()
+    with exit_without_freeing():
+        command(prog_name=name)
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -48,6 +49,8 @@ def test_actors_are_processes_and_the_discriminators_new_weights_change_the_rewa
     actors = [*gan.workers.rollout_actors, gan.workers.discriminator]
     pids = ray.get([actor.__ray_call__.remote(lambda _: os.getpid()) for actor in actors])
     assert len({os.getpid(), *pids}) == 4
+    callbacks = [actor.__ray_call__.remote(lambda _: str(gc.callbacks)) for actor in actors]
+    assert all("_promote_while_importing" in each for each in ray.get(callbacks))
 
     gan.train()
     gan.workers.publish_generator(pack(gan.trainer.generator.parameters(), 0, torch.float32))
