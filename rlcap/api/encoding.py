@@ -52,7 +52,7 @@ def encode_new(
             bar.advance(task, len(digests))
 
 
-def embed_words(words: list[str], encoder: str, earlier: Dataset | None) -> np.ndarray:
+def embed_words(encoder: str, earlier: Dataset | None, words: list[str]) -> np.ndarray:
     """[W, D] from a SigLIP encoder. Words that `earlier` has embedded keep their embeddings."""
     known = earlier.embedded_words() if earlier else {}
     if new := [word for word in words if word not in known]:

@@ -264,12 +264,12 @@ def _store(
     stored_settings = (earlier.unit, earlier.image_text_model) if earlier else None
     is_current = (stored_settings, stored) == ((unit, image_text_model), columns)
     if not is_current or (earlier and lacks_word_embeddings(earlier)):
-        embed = partial(embed_words, encoder=encoder, earlier=earlier)
+        embed = partial(embed_words, encoder, earlier) if is_siglip(encoder) else None
         with ExitStack() as stack:
             stacked = (stack.enter_context(cache.stacked(columns["digest"])) for cache in caches)
             vectors, grids, *embeddings = chain.from_iterable(stacked)
-            write = partial(write_dataset, embed_words=embed if is_siglip(encoder) else None)
-            write(folder, columns, vectors, grids, encoder, unit, image_text_model, *embeddings)
+            contents = columns, vectors, grids, encoder, unit, image_text_model
+            write_dataset(folder, *contents, *embeddings, embed_words=embed)
     caches[0].clear()
 
 

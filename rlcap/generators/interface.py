@@ -33,6 +33,11 @@ class Tokenizer(Protocol):
         """For each id, whether that token begins a new word, or a new character by that unit."""
 
 
+def token_texts(tokenizer: Tokenizer) -> list[str]:
+    """The text of each id on its own."""
+    return tokenizer.decode([[index] for index in range(len(tokenizer))])
+
+
 class Step(NamedTuple):
     """A batch of captions in progress, with one row for each."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from rlcap.data.vocabulary import END, Vocabulary
 from rlcap.generators.beam_search import beam_search
 from rlcap.generators.house_rules import HouseRules
-from rlcap.generators.interface import Generator, Step
+from rlcap.generators.interface import Generator, Step, token_texts
 from rlcap.generators.options import DecodingOptions
 from rlcap.generators.sampling import LogitsProcessor, generate, truncate
 from rlcap.runtime.errors import UserError
@@ -150,8 +150,7 @@ class Writer:
     @cached_property
     def _endings(self) -> Tensor:
         """The end token, punctuation and spaces."""
-        tokenizer = self._generator.tokenizer
-        texts = tokenizer.decode([[index] for index in range(len(tokenizer))])
+        texts = token_texts(self._generator.tokenizer)
         ids = [index for index, text in enumerate(texts) if not _PART_OF_A_WORD.search(text)]
         return torch.tensor(ids, device=self._generator.device)
 

@@ -52,6 +52,11 @@ def pool_grid(maps: Tensor) -> Tensor:
     return F.adaptive_avg_pool2d(maps.float(), _GRID_SIDE).flatten(2).mT
 
 
+def directions(embeddings: Tensor) -> Tensor:
+    """An image-text model's embeddings [B, D], in float32 and scaled to unit length."""
+    return F.normalize(embeddings.float())
+
+
 def as_float16(features: Features, encoder: str) -> Features:
     """The features as a dataset stores them."""
     halved = Features(*(part.half().contiguous() for part in features))

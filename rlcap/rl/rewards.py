@@ -6,13 +6,13 @@ from operator import add
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.generators.interface import Tokenizer
 from rlcap.generators.reranking import TextEncoder
 from rlcap.metrics.cider import CiderReward
 from rlcap.models.discriminator import Discriminator
+from rlcap.models.features import directions
 from rlcap.rl.dense_cider import DenseCider
 from rlcap.runtime.devices import has_fixed_shapes, rows_at_once
 from rlcap_envs import Reward
@@ -39,12 +39,12 @@ def discriminator_reward(discriminator: Discriminator, vectors: Tensor) -> Rewar
 
 def mean_direction(embeddings: np.ndarray) -> Tensor:
     """The mean [D] of some photos' unit embeddings."""
-    return F.normalize(torch.tensor(embeddings).float()).mean(dim=0)
+    return directions(torch.tensor(embeddings)).mean(dim=0)
 
 
 def centered(embeddings: np.ndarray, center: Tensor) -> Tensor:
     """Photos' unit embeddings [B, D] as seen from `center` [D], scaled to unit length again."""
-    return F.normalize(F.normalize(torch.tensor(embeddings).float()) - center)
+    return directions(directions(torch.tensor(embeddings)) - center)
 
 
 def match_reward(encode: TextEncoder, tokenizer: Tokenizer, embeddings: Tensor) -> Reward:

@@ -85,11 +85,15 @@ class StageCache:
             if self._folder and unstored:
                 write_state(self._folder, *unstored)
 
+    def stored_epochs(self) -> list[int]:
+        """The numbers of epochs after which the cache has this run's state, the highest first."""
+        present = self._folder.names() if self._folder else set()
+        return [done for done, key in reversed(self._keys.items()) if f"{key}.pt" in present]
+
     def _load_furthest(self, folder: Folder, done: int) -> dict[str, Any] | None:
         """A damaged entry is skipped, and replaced once its epochs are trained again."""
-        present = folder.names()
-        for name in (f"{self._keys[epochs]}.pt" for epochs in range(len(self._keys), done, -1)):
-            if name in present and (state := read_state(folder, name)):
+        for epochs in self.stored_epochs():
+            if epochs > done and (state := read_state(folder, f"{self._keys[epochs]}.pt")):
                 return state
         return None
 
@@ -119,10 +123,7 @@ class RewardCodeWatcher:
 
 def cached_epochs(context: RunContext) -> int:
     """How many of the run's epochs it can take from the cache."""
-    if not context.config.cache:
-        return 0
-    present, keys = Folder.at(context.config.cache).names(), enumerate(epoch_keys(context), 1)
-    return max((done for done, key in keys if f"{key}.pt" in present), default=0)
+    return max(StageCache(context, ()).stored_epochs(), default=0)
 
 
 def branch_points(config: Config, lengths: Mapping[str, Collection[int]]) -> BranchPoints:

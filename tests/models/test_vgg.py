@@ -27,4 +27,6 @@ def test_the_optimized_vgg_gives_the_same_features():
 def test_winograds_convolution_equals_the_direct_one(height, width):
     torch.manual_seed(0)
     convolution, maps = torch.nn.Conv2d(5, 7, 3, padding=1), torch.randn(3, 5, height, width)
-    torch.testing.assert_close(WinogradConv(convolution)(maps), convolution(maps), atol=5e-5, rtol=0)
+    torch.testing.assert_close(
+        WinogradConv(convolution)(maps), convolution(maps), atol=5e-5, rtol=0
+    )

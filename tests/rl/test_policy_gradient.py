@@ -23,9 +23,9 @@ def reward(images, captions):
     return (captions == 3).sum(dim=1) / 2 + (captions == 0).any(dim=1)
 
 
-def with_dropout():
+def with_dropout(word_match):
     """Its weights are small enough that the lag stays within the range that is not clipped."""
-    generator = small_generator(word_match=False)
+    generator = small_generator(word_match=word_match)
     for weights in generator.parameters():
         weights.data /= 2
     generator.dropout.p = generator.image.dropout.p = DEFAULTS.generator.dropout
@@ -75,7 +75,8 @@ def assert_same_gradient(found, exact):
     [*((name, 1) for name in ESTIMATORS), ("leave_one_out", 0.7), ("monte_carlo_baseline", 0.7)],
 )
 def test_every_estimator_gives_the_exact_gradient_at_the_default_lag(estimator, temperature):
-    generator, policy = with_dropout(), DEFAULTS.policy
+    """As in the recipes: the LSTM has the word match, and the other G a lower temperature."""
+    generator, policy = with_dropout(word_match=temperature == 1), DEFAULTS.policy
     trainer = GeneratorTrainer(
         generator, torch.float32, 1, policy.learning_rate, 0, temperature=temperature
     )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlcap.data.store import Dataset
 from rlcap.data.vocabulary import END, UNKNOWN
-from rlcap.generators.interface import Generator, LogProbs, Step, Tokenizer
+from rlcap.generators.interface import Generator, LogProbs, Step, Tokenizer, token_texts
 from rlcap.generators.lstm.attention import GridAttention
 from rlcap.generators.lstm.recurrence import run_lstm, step_lstm
 from rlcap.generators.lstm.word_match import WordMatch
@@ -91,8 +91,7 @@ class LSTMGenerator(Generator):
         if self.attention:
             self.attention.cell.fit(dataset.moments, "grid")
         if self.word_match:
-            tokens = self.tokenizer.decode([[index] for index in range(len(self.tokenizer))])
-            self.word_match.fit(dataset, tokens)
+            self.word_match.fit(dataset, token_texts(self.tokenizer))
 
     @torch.no_grad()
     def inherit(self, weights: Mapping[str, Tensor]) -> None:

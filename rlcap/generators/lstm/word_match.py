@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcap.data.store import Dataset, image_embeddings
+from rlcap.models.features import directions
 from rlcap.models.layers import pad_rows
 
 _FIRST_WEIGHT = 0.3
@@ -47,15 +48,16 @@ class WordMatch(nn.Module):
         words = torch.tensor(np.stack([embedded[tokens[row].lower()] for row in rows])).float()
         self.words[rows] = words - words.mean(dim=0)
         step = math.ceil(dataset.training_size / _PHOTOS)
-        photos = _directions(torch.tensor(dataset.vectors[: dataset.training_size : step]))
+        vectors = torch.tensor(dataset.vectors[: dataset.training_size : step])
+        photos = directions(image_embeddings(vectors))
         self.center.copy_(photos.mean(dim=0))
         matches = (photos - self.center) @ self.words[rows].T
         self.spread.fill_(matches.square().mean().sqrt().clamp(min=_MIN_SPREAD))
 
     def forward(self, vectors: Tensor, word_inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The bonuses [B, V] and the summaries [B, E]. `word_inputs` [V, E] are the LSTM's."""
-        matches = F.linear((_directions(vectors) - self.center) / self.spread, self.words)
-        matches = matches.to(word_inputs.dtype)
+        photos = (directions(image_embeddings(vectors)) - self.center) / self.spread
+        matches = F.linear(photos, self.words).to(word_inputs.dtype)
         linear, quadratic = (self.shared + _FIRST_WEIGHT * self.own).T
         bonuses = linear * matches + quadratic * (matches.relu() / 2).square()
         return bonuses, self.summary((_SUMMARY_SHARPNESS * matches).softmax(dim=1) @ word_inputs)
@@ -65,7 +67,3 @@ class WordMatch(nn.Module):
         gates = 2 * self.gate(pad_rows(outputs)).sigmoid()
         rows = F.pad(images, (0, len(logits) - len(images)))
         logits.addcmul_(bonuses.to(logits.dtype).index_select(0, rows), gates.to(logits.dtype))
-
-
-def _directions(vectors: Tensor) -> Tensor:
-    return F.normalize(image_embeddings(vectors).float())
