@@ -6,9 +6,9 @@ would spend seconds on searching them for cycles during the imports, and on free
 
 import atexit
 import gc
+import inspect
 import io
 import os
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,7 +28,7 @@ def _promote_while_importing(phase: str, _: dict[str, int]) -> None:
 
 
 def _is_importing() -> bool:
-    frames = traceback.walk_stack(sys._getframe())
+    frames = traceback.walk_stack(inspect.currentframe())
     return any(frame.f_globals.get("__name__") == "importlib._bootstrap" for frame, _ in frames)
 
 
