@@ -43,6 +43,16 @@ def advantages(name: str, rollouts: Rollouts, rewards: Tensor, completions: int)
     return token_mask(rollouts.captions) * ESTIMATORS[name](rollouts, rewards, completions)
 
 
+def center_over_batch(name: str, captions: Tensor, advantages: Tensor) -> Tensor:
+    """Subtracts the whole batch's mean from `self_critical`'s advantages. Others stay as they are.
+
+    Most samples are worse than the greedy caption. That offset adds only noise to the gradient.
+    """
+    if name != "self_critical":
+        return advantages
+    return token_mask(captions) * (advantages - advantages[:, :, 0].mean())
+
+
 def kl_advantages(log_ratios: Tensor) -> Tensor:
     """Advantages whose policy gradient lowers a caption's KL divergence from a reference model.
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlcap.data.vocabulary import END
 from rlcap.generators.interface import Generator
 from rlcap.rl.corpus import HumanCaptions
+from rlcap.rl.estimators import center_over_batch
 from rlcap.rl.losses import Samples, TrainBatch, make_train_batch
 from rlcap.runtime.devices import compute_dtype
 from rlcap.runtime.rng import fold_in, make_key
@@ -63,9 +64,11 @@ class GeneratorWorker:
         corpus = self._context.corpora.generator
         if not rollouts:
             return make_train_batch(corpus.all_captions(images), None)
-        samples = Samples(*(torch.tensor(rollouts[name]) for name in Samples._fields))
-        weight = self._context.config.policy.likelihood_weight
-        if not weight:
+        policy = self._context.config.policy
+        sampled, log_probs, advantages = (torch.tensor(rollouts[name]) for name in Samples._fields)
+        advantages = center_over_batch(policy.estimator, sampled, advantages)
+        samples = Samples(sampled, log_probs, advantages)
+        if not (weight := policy.likelihood_weight):
             return make_train_batch(None, samples)
         captioned = images < self._context.dataset.training_size
         captions = corpus.random_caption(images * captioned, key).captions

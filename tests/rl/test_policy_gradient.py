@@ -7,7 +7,7 @@ import torch
 
 from rlcap.config.settings import Config
 from rlcap.models.tokens import token_mask
-from rlcap.rl.estimators import ESTIMATORS, advantages, kl_advantages
+from rlcap.rl.estimators import ESTIMATORS, advantages, center_over_batch, kl_advantages
 from rlcap.rl.losses import Samples, make_train_batch
 from rlcap.rl.rollouts import RolloutSampler
 from rlcap.runtime.rng import fold_in
@@ -84,6 +84,7 @@ def test_every_estimator_gives_the_exact_gradient_at_the_default_lag(estimator, 
     def samples_of(images, key):
         features, rollouts = roll_out(generator, temperature, images, key)
         credit = advantages(estimator, rollouts, rollouts.rewards(), 1)
+        credit = center_over_batch(estimator, rollouts.captions, credit)
         return features, Samples(rollouts.captions, rollouts.log_probs, credit)
 
     stale = samples_of(IMAGES, key=0)
@@ -114,3 +115,13 @@ def test_the_kl_penalty_gives_the_exact_gradient_of_the_divergence():
     found = learners_ascent(GeneratorTrainer(generator, torch.float32, 1, 0, 0), features, samples)
     own, other = (exact_log_probs(each, 1)[1] for each in (generator, reference))
     assert_same_gradient(found, flat_gradient(-own.exp() @ (own - other.detach()), generator))
+
+
+def test_only_self_criticals_advantages_are_centered_over_the_batch():
+    captions = padded((3,), (3, 4), (4, 4, 2)).unsqueeze(1)
+    mask = token_mask(captions)
+    credit = mask * torch.tensor([-3.0, -2, 2]).view(3, 1, 1)
+    centered = center_over_batch("self_critical", captions, credit)
+    torch.testing.assert_close(centered, mask * torch.tensor([-2.0, -1, 3]).view(3, 1, 1))
+    for name in ESTIMATORS.keys() - {"self_critical"}:
+        assert center_over_batch(name, captions, credit) is credit
