@@ -34,7 +34,7 @@ def encode(bench: Bench, size: Size) -> dict[str, float]:
         paths = _photos(bench, Path(scratch))[: 96 if size.whole else max(32, batch_size)]
         figures = race(ours, theirs, [paths[:batch_size]], [paths])
         cosines = torch.cosine_similarity(outputs["ours"].float(), outputs["theirs"])
-        flops = len(paths) * count_flops(theirs, paths[:1])
+        flops = len(paths) * count_flops(ours, paths[:1])
     share = share_of_peak(flops, figures["seconds"], bench.device, encoder.dtype)
     return figures | {"photos": len(paths), "cosine": cosines.mean().item(), "share_of_peak": share}
 

@@ -66,7 +66,7 @@ def learners_ascent(trainer, features, samples):
 
 
 def assert_same_gradient(found, exact):
-    """Without the importance ratio, `self_critical` and `monte_carlo` are off by over 0.2."""
+    """Without the importance ratio, `monte_carlo` is off by 0.18."""
     assert (found - exact).norm() < 0.08 * exact.norm()
 
 
