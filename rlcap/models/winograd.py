@@ -1,7 +1,7 @@
 """A 3x3 convolution with a quarter of the multiplications: Winograd's F(4x4, 3x3).
 
 A filter and a 6x6 tile of the input are read as polynomials. Their product takes one multiplication
-at each of 6x6 points, and gives a 4x4 tile of the output (Lavin and Gray 2016).
+at each of 6x6 points, and gives a 4x4 tile of the output.
 """
 
 import torch
