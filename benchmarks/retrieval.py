@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from rlcap.data.photos import load_batches
 from rlcap.data.store import Dataset, image_embeddings
 from rlcap.models.batch_encoding import encode_batch
 from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.features import directions
 from rlcap.models.siglip import SiglipEncoder, SiglipTextEncoder
 from rlcap.models.vlm.files import pin
 from rlcap.runtime.devices import default_device
@@ -31,7 +31,7 @@ def main(data: str, results: tuple[Path, ...], split: str, judge: str) -> None:
     rows, encoder = dataset.rows(split), SiglipEncoder(base, device)
     batches = load_batches(map(Path, dataset.column("path", rows)), encoder.load, 16)
     vectors = [encode_batch(encoder, [x for _, x in batch]).features[0] for batch in batches]
-    images = F.normalize(torch.tensor(image_embeddings(np.concatenate(vectors))).float())
+    images = directions(torch.tensor(image_embeddings(np.concatenate(vectors))))
     encode, found = SiglipTextEncoder(base, device, "float32"), []
     for file in results:
         captions = {str(each["image_id"]): each["caption"] for each in json.loads(file.read_text())}

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.generators.interface import Tokenizer
 from rlcap.models.encoder_names import BaseModelId
+from rlcap.models.features import directions
 from rlcap.models.vlm.files import pin
 
 TextEncoder = Callable[[Sequence[str]], Tensor]
@@ -36,5 +36,5 @@ def match_order(
     scores, finished = log_probs.clone(), log_probs.isfinite()
     if len(images := finished.nonzero()[:, 0]):
         texts = encode(tokenizer.decode(captions[finished].tolist()))
-        scores[finished] += MATCH_WEIGHT * (texts * F.normalize(embeddings.float())[images]).sum(1)
+        scores[finished] += MATCH_WEIGHT * (texts * directions(embeddings)[images]).sum(1)
     return scores.sort(dim=1, descending=True, stable=True).indices
