@@ -1,7 +1,7 @@
 """Passes a dataset's new photos through the encoder, and its new words through the text side."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import closing
 from itertools import batched, islice
 from pathlib import Path
@@ -63,7 +63,8 @@ def embed_words(encoder: str, earlier: Dataset | None, words: list[str]) -> np.n
         encode = load_text_encoder(encoder, default_device())
         with progress_bar() as bar:
             task = bar.add_task("Encoding words", total=len(new))
-            for batch in batched(new, _WORDS_AT_ONCE, strict=False):
+            batches = batched(new, _WORDS_AT_ONCE, strict=False)
+            for batch in _with_forecast(batches, len(new), encoder):
                 known.update(zip(batch, encode(batch).half().cpu().numpy(), strict=True))
                 bar.advance(task, len(batch))
     return np.stack([known[word] for word in words])
@@ -82,13 +83,21 @@ def _encode_locally(paths: Sequence[Path], name: str) -> Generator[Encoded]:
 
     encoder = load_encoder(name, default_device())
     say(f"Encoding {len(paths):,} photos with {short_name(name)} on {encoder.device}")
-    batches, done = load_batches(paths, encoder.load, BATCH_SIZE[encoder.device.type]), 0
+    batches = load_batches(paths, encoder.load, BATCH_SIZE[encoder.device.type])
+    for batch in _with_forecast(batches, len(paths), name):
+        yield encode_batch(encoder, [outcome for _, outcome in batch])
+
+
+def _with_forecast[Batch: Sized](
+    batches: Iterable[Batch], total: int, encoder: str
+) -> Iterator[Batch]:
+    """Times the caller's work on the second batch, since the first includes the warm-up."""
+    left = total
     for number, batch in enumerate(batches):
-        started, done = time.monotonic(), done + len(batch)
-        encoded = encode_batch(encoder, [outcome for _, outcome in batch])
-        if number == 1:  # the first batch includes the warm-up
-            _forecast((time.monotonic() - started) / len(batch) * (len(paths) - done), name)
-        yield encoded
+        started, left = time.monotonic(), left - len(batch)
+        yield batch
+        if number == 1:
+            _forecast((time.monotonic() - started) / len(batch) * left, encoder)
 
 
 def _forecast(seconds: float, encoder: str) -> None:

@@ -15,7 +15,9 @@ from rlcap.training.discriminator_worker import DiscriminatorWorker
 class DiscriminatorActor:
     """A `DiscriminatorWorker` behind Ray. Negatives arrive in one part from each rollout actor."""
 
-    def start_run(self, context: RunContext) -> None:
+    def start_run(self, context: RunContext, max_length: int) -> None:
+        # To find this length itself, the actor would have to import transformers for G's tokenizer.
+        context.networks.max_length = max_length
         self._worker = DiscriminatorWorker(context, actor_device())
         self.trainer = self._worker.trainer
 

@@ -27,7 +27,7 @@ class WorkerGroup:
     def start_run(self, context: RunContext) -> None:
         """The actors may have served another run before."""
         self._context = ray.put(context)
-        self._started = self.discriminator.start_run.remote(context)
+        self._started = self.discriminator.start_run.remote(context, context.networks.max_length)
         self.reference: ray.ObjectRef | None = None
         """The weights of G as pre-training left it."""
         self.match_scale = 1.0
