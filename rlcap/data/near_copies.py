@@ -183,7 +183,8 @@ def _blocks(rows: int, columns: int) -> Iterator[tuple[slice, slice]]:
 
 def _first_words_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The first condition for near-copies, on every pair of rows: bool [F, S]."""
-    differing = first[:, :1] ^ np.ascontiguousarray(second[:, 0])
+    column, row = first[:, :1], np.ascontiguousarray(second[:, 0])
+    differing = column ^ row
     return np.bitwise_count(differing) <= _MAX_FIRST_WORD_DISTANCE
 
 
@@ -192,7 +193,8 @@ def _matches(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The row indices of the candidate pairs [F, S] that meet the other two conditions."""
     rows, columns = np.divmod(np.flatnonzero(candidates), len(second))
-    distances = np.bitwise_count(first[rows] ^ second[columns])
+    differing = first[rows] ^ second[columns]
+    distances = np.bitwise_count(differing)
     close = distances[:, :_DETAIL_WORDS].sum(axis=1) <= _MAX_DETAIL_DISTANCE
     close &= distances[:, _DETAIL_WORDS:].sum(axis=1) <= _MAX_COLOUR_DISTANCE
     return rows[close], columns[close]

@@ -34,8 +34,8 @@ def fit_familiarity(training: np.ndarray, validation: np.ndarray) -> Familiarity
         return None
     rows = np.random.default_rng(0).permutation(len(training))[:_MAX_PHOTOS]
     spare = min(max(0, _HELD_OUT - len(validation)), len(rows) // 3)
-    held_out = np.vstack([validation, training[rows[:spare]]])
-    directions = _unit(training[rows[spare:]])
+    spared, fitted = training[rows[:spare]], training[rows[spare:]]
+    held_out, directions = np.vstack([validation, spared]), _unit(fitted)
     mean = directions.mean(axis=0)
     count = min(len(directions) // _PHOTOS_PER_COMPONENT, _MAX_COMPONENTS, len(mean) // 4)
     components = np.linalg.svd(directions - mean, full_matrices=False).Vh[:count]

@@ -120,7 +120,8 @@ class NgramIndex:
         known = self.pairs[order]
         ranks = np.searchsorted(known, pairs)
         # Unknown n-grams match nothing, but CIDEr's norm counts how often each is repeated.
-        return np.where(known[ranks] == pairs, ranks, len(known) + np.arange(len(pairs)))
+        new_ids = len(known) + np.arange(len(pairs))
+        return np.where(known[ranks] == pairs, ranks, new_ids)
 
 
 def _find(keys: np.ndarray, firsts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -128,7 +129,8 @@ def _find(keys: np.ndarray, firsts: np.ndarray, width: int) -> tuple[np.ndarray,
     starts = np.searchsorted(keys, firsts)
     in_bounds = np.flatnonzero(starts < len(keys))
     # Most queries match nothing, so the second search is only for those that do.
-    hits = in_bounds[keys[starts[in_bounds]] < firsts[in_bounds] + width]
+    nearest, ends = keys[starts[in_bounds]], firsts[in_bounds] + width
+    hits = in_bounds[nearest < ends]
     lengths = np.searchsorted(keys, firsts[hits] + width) - starts[hits]
     return hits.repeat(lengths), ranges(starts[hits], lengths)
 

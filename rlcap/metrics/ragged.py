@@ -43,5 +43,6 @@ def row_indices(lengths: np.ndarray) -> np.ndarray:
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`range(start, start + length)` for each pair, end to end."""
-    shifts = np.repeat(starts - offsets_of(lengths)[:-1], lengths)
+    offsets = offsets_of(lengths)[:-1]
+    shifts = (starts - offsets).repeat(lengths)
     return shifts + np.arange(len(shifts))
