@@ -202,22 +202,22 @@ def tiny_file(tiny, build_once):
 @pytest.fixture(scope="session")
 def run(tiny_file, build_once):
     """A finished `rlcap train`."""
-    return build_once("a run", _command("rlcap", "train", tiny_file))
+    return build_once("a run", _command("train", tiny_file))
 
 
 @pytest.fixture(scope="session")
 def search(tiny_file, build_once):
     """A finished `rlcap tune` of four trials that share most of their epochs."""
     space = "{schedule.generator_pretrain_epochs: [8, 1], policy.learning_rate: [0.002, 1.0e-6]}"
-    return build_once("a search", _command("rlcap.tune", tiny_file, f"search.space={space}"))
+    return build_once("a search", _command("tune", tiny_file, f"search.space={space}"))
 
 
 def _command(*arguments):
-    from tests.commands import python
+    from tests.commands import invoke
 
     def write_to(folder):
-        done = python("-m", *arguments, "--out", folder)
-        assert done.returncode == 0, done.stderr
+        done = invoke(*arguments, "--out", folder)
+        assert done.exit_code == 0, done.output
 
     return write_to
 

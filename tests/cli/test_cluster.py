@@ -97,7 +97,7 @@ def test_a_bare_search_on_a_head_survives_lost_nodes_and_ends_as_a_local_one(
     with Running(*arguments, "--data", data, "resources.cpus=2") as search:
         for epochs, victim in [(1, {"RolloutActor", "DiscriminatorActor"}), (3, {"CaptionGAN"})]:
             search.until(
-                lambda least=epochs: len(history_of(trial_folder(out, 1))) >= least, pause=0.1
+                lambda least=epochs: len(history_of(trial_folder(out, 1))) >= least, pause=0.2
             )
             [node] = [each for each in nodes if actors_on(each) == victim]
             cluster.remove_node(node, allow_graceful=False)
@@ -115,6 +115,8 @@ def test_a_bare_search_on_a_head_survives_lost_nodes_and_ends_as_a_local_one(
     alone = ["--address", "local", "resources.cpus=1", "search.concurrent=1"]
     unbroken = invoke(*arguments, "--data", local_data, "--out", local, *alone)
     assert (unbroken.exit_code, "Ray cluster" in unbroken.stderr) == (0, False), unbroken.output
+    assert "This search will take about" in unbroken.stderr
+    assert b"Score against each setting" in local.read("report.html")
     for trial in (1, 2):
         ours, theirs = (
             [{k: v for k, v in record.items() if k.startswith("val/")} for record in history]

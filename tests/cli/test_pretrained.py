@@ -144,15 +144,3 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, data, tmp_path):
     assert done.exit_code == 0, done.output
     assert "The rest of this schedule will take about" in done.stderr
     assert_same_end(tmp_path, trained)
-
-
-@pytest.mark.slow(35)
-@pytest.mark.usefixtures("shared_ray")
-def test_a_search_with_no_config_tries_the_pretrained_recipes_epoch_counts(data, tmp_path):
-    done = invoke("tune", "--data", data, "--out", tmp_path, *SETTINGS, "search.trials=2")
-    assert done.exit_code == 0, done.output
-    assert "This search will take about" in done.stderr
-    first, second = json.loads((tmp_path / "result.json").read_text())["trials"]
-    assert all(first["settings"][key] != value for key, value in second["settings"].items())
-    assert (tmp_path / "model/adapter_model.safetensors").exists()
-    assert "Score against each setting" in (tmp_path / "report.html").read_text()

@@ -82,6 +82,7 @@ def test_training_a_searchs_best_config_gives_its_model_again(traced_search, tmp
 
 
 @pytest.mark.slow(45)
+@pytest.mark.usefixtures("shared_ray")
 def test_trials_share_their_stages_and_the_best_is_not_pruned(search):
     result = json.loads((search / "result.json").read_text())
     histories = [
