@@ -39,7 +39,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     learner_group: Any
     reported_epochs: int
     """How many results `step` has returned. Resumed and cached epochs are reported one by one."""
-    _segments_done: int
+    _steps_done: int  # of the present epoch
     _cache: StageCache
 
     @translated_errors()
@@ -63,15 +63,15 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     def training_step(self) -> None:
         """RLlib's `step` calls this. A long epoch is also saved between its segments."""
         stage, epoch = self._next_epoch()
-        segments, saved = self.context.schedule.segments(stage, epoch), time.monotonic()
-        for steps in segments[self._segments_done :]:
+        saved = time.monotonic()
+        for steps in self.context.schedule.segments(stage, epoch, self._steps_done):
             if time.monotonic() - saved > 60 * self.context.config.resources.checkpoint_minutes:
                 self.checkpoints.save_within_epoch(self.get_state())
                 saved = time.monotonic()
             with self.step_log.timer("epoch"):
                 self.steps.run(stage, steps, self.checkpoints.pretrained_weights)
-            self._segments_done += 1
-        self._segments_done = 0
+            self._steps_done += len(steps)
+        self._steps_done = 0
 
     def _next_epoch(self) -> tuple[Stage, int]:
         return self.context.schedule.epochs[len(self.checkpoints.history)]
@@ -147,7 +147,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
 
     def _start_run(self) -> None:
         config = self.config
-        self.context, self.reported_epochs, self._segments_done = config.context, 0, 0
+        self.context, self.reported_epochs, self._steps_done = config.context, 0, 0
         self.workers.start_run(self.context)
         self.checkpoints = CheckpointManager(config.folder, self.context, config.searched)
         self.learners = LearnerGroup(ray_internals.local_learner(self.learner_group), config.plan)
@@ -165,8 +165,8 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
         state: dict[str, Any] = {"journal": self.checkpoints.get_state()}
         state["learner"] = self.trainer.get_state()
         stages = [record["stage"] for record in self.checkpoints.history]
-        if self._segments_done:
-            state["within_epoch"] = self._segments_done, dict(self.step_log.totals)
+        if self._steps_done:
+            state["position"] = self._steps_done, dict(self.step_log.totals)
             stages.append(self._next_epoch()[0])
         if any(map(self.context.schedule.has_discriminator, stages)):
             state["discriminator"] = self.workers.call_discriminator("get_state")
@@ -181,7 +181,7 @@ class CaptionGAN(ray_internals.NoLogFolder, Algorithm):
     def _load(self, state: dict[str, Any]) -> None:
         self.checkpoints.set_state(state["journal"])
         self.trainer.set_state(state["learner"])
-        self._segments_done, totals = state.get("within_epoch", (0, {}))
+        self._steps_done, totals = state.get("position", (0, {}))
         self.step_log.totals = dict(totals)
         if "discriminator" in state:
             self.workers.call_discriminator("set_state", state["discriminator"])

@@ -21,7 +21,7 @@ class Format:
 
 
 DATASET = Format("dataset", 4)
-RUN = Format("run", 7, upgrade_run)
+RUN = Format("run", 8, upgrade_run)
 MODEL = Format("model", 7, upgrade_model)
 EXPERIMENT = Format("experiment", 1)
 CACHE = Format("cache", 1)

@@ -32,6 +32,7 @@ _RUN_SETTINGS_IN_4: Fields = {
     "decoding.samples": 48,
 }
 _RUN_SETTINGS_IN_6: Fields = {"generator.word_match": False}
+_SEGMENT_STEPS_IN_7 = {"vlm": 40, "lstm": 1000}
 
 
 def upgrade_run(manifest: Fields) -> Fields:
@@ -83,10 +84,16 @@ def upgrade_dataset_metadata(about: Fields) -> Fields:
     return {"image_text_model": None} | about
 
 
-def upgrade_checkpoint(state: Fields) -> Fields:
-    """Version 1 did not keep the best epochs' validation captions. They become an empty list."""
+def upgrade_checkpoint(state: Fields, generator_kind: str) -> Fields:
+    """Version 1 did not keep the best epochs' validation captions. They become an empty list.
+
+    Up to version 7, the position within an epoch counts segments, and not steps.
+    """
     for best in state["journal"]["best"].values():
         best.setdefault("captions", [])
+    if "within_epoch" in state:
+        segments, totals = state.pop("within_epoch")
+        state["position"] = segments * _SEGMENT_STEPS_IN_7[generator_kind], totals
     return state
 
 

@@ -93,7 +93,7 @@ class CheckpointManager:
         """The folder's checkpoint, if it has one."""
         state = load_checkpoint(self._folder)
         self._logged_epochs = len(state["journal"]["history"]) if state else 0
-        return state and upgrade_checkpoint(state)
+        return state and upgrade_checkpoint(state, self._context.config.generator.kind)
 
     def save(self, state: dict[str, Any]) -> None:
         """Writes the records before the checkpoint, so that every saved epoch has them."""

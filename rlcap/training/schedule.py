@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rlcap.config.settings import Config
 
-_VLM_SEGMENT, _LSTM_SEGMENT = 40, 1000  # steps
+# In steps. On a CPU, a step takes seconds with the pre-trained generator or Monte Carlo rollouts.
+_SHORT_SEGMENT, _LONG_SEGMENT = 40, 1000
 
 
 class Stage(StrEnum):
@@ -47,7 +48,8 @@ class Schedule:
         self._g_steps = self._batches(counts.generator_epochs)
         self._d_steps = trains_d * self._batches(counts.discriminator_epochs)
         self._turn_steps = counts.turn_batches or self._g_steps
-        self._segment_steps = _VLM_SEGMENT if config.generator.kind == "vlm" else _LSTM_SEGMENT
+        self._is_vlm = config.generator.kind == "vlm"
+        self._is_monte_carlo = config.policy.estimator.startswith("monte_carlo")
 
     def _batches(self, epochs: float) -> int:
         return max(1, round(epochs * self._per_epoch)) if epochs else 0
@@ -63,16 +65,18 @@ class Schedule:
     def policy_steps(self, epoch: int) -> range:
         return range(epoch * self._g_steps, (epoch + 1) * self._g_steps)
 
-    def segments(self, stage: Stage, epoch: int) -> list[range]:
+    def segments(self, stage: Stage, epoch: int, done: int = 0) -> list[range]:
         """An epoch's steps, or a round's steps of G, in parts between which a run can be saved.
 
-        No rollout is sampled ahead across their borders, so saving there does not change a run.
+        The first `done` steps are left out. No rollout is sampled ahead across a part's border, so
+        saving there does not change a run.
         """
         if stage == Stage.START:
             return []
         steps = self.policy_steps(epoch) if stage == Stage.ADVERSARIAL else self.pretraining(epoch)
-        size = self._segment_steps
-        return [steps[start : start + size] for start in range(0, len(steps), size)]
+        is_slow = self._is_vlm or (self._is_monte_carlo and stage == Stage.ADVERSARIAL)
+        size = _SHORT_SEGMENT if is_slow else _LONG_SEGMENT
+        return [steps[start : start + size] for start in range(done, len(steps), size)]
 
     def turns(self, steps: range) -> Iterator[Turn]:
         """The turns among some steps of one round. D's steps are spread evenly among G's."""

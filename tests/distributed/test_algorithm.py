@@ -186,7 +186,7 @@ def test_a_run_resumed_after_any_epoch_ends_as_an_unbroken_one(algorithm, tmp_pa
 
 
 def test_a_run_resumed_within_any_epoch_ends_as_an_unbroken_one(algorithm, monkeypatch, tmp_path):
-    monkeypatch.setattr("rlcap.training.schedule._LSTM_SEGMENT", 3)  # which splits a turn of four
+    monkeypatch.setattr("rlcap.training.schedule._LONG_SEGMENT", 3)  # which splits a turn of four
     settings = {"schedule.generator_pretrain_epochs": 1, "resources.checkpoint_minutes": 0}
     settings |= {"discriminator.max_accuracy": None}
     gan, copies = algorithm(settings, tmp_path / "unbroken"), []
@@ -194,7 +194,7 @@ def test_a_run_resumed_within_any_epoch_ends_as_an_unbroken_one(algorithm, monke
 
     def save_and_copy(state):
         save(state)
-        if "within_epoch" in state:
+        if "position" in state:
             copies.append(shutil.copytree(tmp_path / "unbroken", tmp_path / str(len(copies))))
 
     def untimed(history):
@@ -205,7 +205,7 @@ def test_a_run_resumed_within_any_epoch_ends_as_an_unbroken_one(algorithm, monke
     assert len(copies) == 4
     for folder in copies:
         gan = algorithm(settings, folder)
-        assert gan.get_state()["within_epoch"][0] == 1
+        assert gan.get_state()["position"][0] == 3
         assert untimed(finish(gan)) == history
         assert_same(networks(gan), expected)
 

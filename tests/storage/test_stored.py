@@ -16,6 +16,8 @@ from rlcap.config.files import read_settings
 from rlcap.data.store import Dataset
 from rlcap.generators.saved import SavedModel
 from rlcap.storage.folder import Folder
+from rlcap.storage.migrations import upgrade_checkpoint
+from rlcap.training.checkpoints import load_checkpoint
 
 AS_TYPED = ["A red circle.", "A red star.", "A blue circle.", "A blue star."]
 STORED = Path(__file__).parents[1] / "stored"
@@ -97,6 +99,17 @@ def test_a_run_of_version_4_keeps_its_match_and_its_consensus(tmp_path):
         )
     assert (resumed.reward.match_centering, new.reward.match_centering) == (0, 0.5)
     assert (resumed.decoding.samples, new.decoding.samples) == (48, 32)
+
+
+@pytest.mark.parametrize(("kind", "steps"), [("lstm", 2000), ("vlm", 80)])
+def test_a_position_within_an_epoch_counts_steps_from_version_8_on(kind, steps):
+    older, newer = (
+        load_checkpoint(Folder.at(STORED / name / "unfinished-run")) for name in ("v7", "v8")
+    )
+    totals = newer["position"][1]
+    older["within_epoch"] = 2, totals
+    assert upgrade_checkpoint(older, kind)["position"] == (steps, totals)
+    assert upgrade_checkpoint(newer, kind)["position"] == (1, totals)
 
 
 @versions_with("unfinished-run")

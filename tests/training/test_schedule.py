@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -43,3 +44,19 @@ def test_a_discriminator_with_no_use_is_not_trained():
 def test_short_epochs_follow_one_another():
     schedule = Schedule(load_config(None, {"schedule.epoch_images": 9}), 4, 400)
     assert [schedule.pretraining(1), schedule.policy_steps(2)] == [range(3, 6), range(6, 9)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "pretraining", "rounds"),
+    [
+        ({"generator.kind": "vlm"}, 40, 40),
+        ({"generator.kind": "lstm"}, 1000, 1000),
+        ({"generator.kind": "lstm", "policy.estimator": "monte_carlo"}, 1000, 40),
+    ],
+)
+def test_slow_steps_are_saved_more_often(settings, pretraining, rounds):
+    schedule = Schedule(load_config(None, settings), 1, 3000)
+    for stage, size in ((Stage.PRETRAIN_G, pretraining), (Stage.ADVERSARIAL, rounds)):
+        segments = schedule.segments(stage, 1)
+        assert segments[0] == range(3000, 3000 + size)
+        assert schedule.segments(stage, 1, done=2 * size) == segments[2:]
